@@ -1,5 +1,7 @@
 #include "fabric/topology.h"
 
+#include "base/array.h"
+
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
@@ -7,20 +9,6 @@
 // Locally administered, and spaced so that each port of an adapter can have the next.
 #define FIRST_GUID 0x0275686300000000ULL
 enum { GUID_STEP = 256 };
-
-// Makes room for one more element in an array that doubles.
-static bool make_room(void *array_pointer, uint32_t count, size_t size)
-{
-    void **array = array_pointer;
-
-    if (count & (count - 1))
-        return true;
-
-    void *grown = reallocarray(*array, count ? 2 * count : 1, size);
-    if (grown)
-        *array = grown;
-    return grown;
-}
 
 int topology_add_node(struct topology *topology, enum node_kind kind, const char *name,
                       struct refusal *why)
@@ -36,8 +24,9 @@ int topology_add_node(struct topology *topology, enum node_kind kind, const char
                       TOPOLOGY_MAX_NAME);
 
     char *copy = strdup(name);
-    if (!copy || !make_room(&topology->nodes, topology->node_count, sizeof *topology->nodes) ||
-        !make_room(&topology->hosts, topology->host_count, sizeof *topology->hosts)) {
+    if (!copy ||
+        !array_make_room(&topology->nodes, topology->node_count, sizeof *topology->nodes) ||
+        !array_make_room(&topology->hosts, topology->host_count, sizeof *topology->hosts)) {
         free(copy);
         return refuse(why, ENOMEM, "out of memory");
     }
@@ -58,7 +47,7 @@ int topology_add_link(struct topology *topology, const struct topology_link *lin
 {
     if (topology->link_count == TOPOLOGY_MAX_LINKS)
         return refuse(why, E2BIG, "there can be at most %d links", TOPOLOGY_MAX_LINKS);
-    if (!make_room(&topology->links, topology->link_count, sizeof *link))
+    if (!array_make_room(&topology->links, topology->link_count, sizeof *link))
         return refuse(why, ENOMEM, "out of memory");
 
     struct topology_link *added = &topology->links[topology->link_count];

@@ -1,5 +1,6 @@
 #include "sim/input/loader.h"
 
+#include "base/array.h"
 #include "os/settings_table.h"
 #include "os/text.h"
 #include "os/text_file.h"
@@ -142,16 +143,7 @@ char *scratch_text(struct loader *loader, const char *format, ...)
 
 bool grow(struct loader *loader, void *array_pointer, uint32_t count, size_t size)
 {
-    void **array = array_pointer;
-
-    if (count & (count - 1))
-        return true;
-
-    void *grown = reallocarray(*array, count ? 2 * (size_t)count : 1, size);
-    if (!grown)
-        return reject(loader, "out of memory");
-    *array = grown;
-    return true;
+    return array_make_room(array_pointer, count, size) || reject(loader, "out of memory");
 }
 
 bool append_copy(struct loader *loader, char ***list, uint32_t *count, const char *text)
