@@ -1,4 +1,5 @@
 #include "cli/commands.h"
+#include "cli/sim_commands.h"
 #include "cli/sim_outputs.h"
 #include "cli/sim_pool.h"
 #include "os/log.h"
@@ -145,7 +146,7 @@ static int carry_out(struct sim_work *work, struct sim_outputs *outputs)
         return EXIT_USAGE;
     if (work->options->prints_commands) {
         scenario_free(work->first);
-        return sim_plan_print_commands(work->plan, work->options, &why) ? refused(&why) : EXIT_DONE;
+        return sim_commands_print(work->plan, work->options, &why) ? refused(&why) : EXIT_DONE;
     }
     work->csv = outputs->files[OUTPUT_CSV].stream;
     if (work->csv)

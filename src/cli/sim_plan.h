@@ -26,7 +26,3 @@ void sim_plan_free(struct sim_plan *plan);
 
 // A run's own file: with several, "a.csv" becomes "a-01.csv".
 void sim_plan_file(const struct sim_plan *plan, size_t run, const char *path, char own[PATH_MAX]);
-
-// One line for each run.
-int sim_plan_print_commands(const struct sim_plan *plan, const struct sim_options *options,
-                            struct refusal *why);
