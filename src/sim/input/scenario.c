@@ -48,7 +48,8 @@ static bool name_source(struct loader *loader, const struct tree *source, char *
     return *name || reject(loader, "out of memory");
 }
 
-bool load_given(struct loader *loader, bool flows_are_optional)
+// What is left once the keys have been given.
+static bool load_given(struct loader *loader, bool flows_are_optional)
 {
     struct scenario *scenario = &loader->scenario;
     const struct tree *topology = settings_given(loader, "topology");

@@ -51,7 +51,8 @@ static bool give_all(struct loader *loader, const struct tree *map, const char *
     return true;
 }
 
-bool load_scenario_text(struct loader *loader, const char *text, const char *variant)
+// The text is at the loader's place.
+static bool load_scenario_text(struct loader *loader, const char *text, const char *variant)
 {
     const struct tree *root = read_versioned_yaml(loader, text);
 

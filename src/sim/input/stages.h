@@ -6,12 +6,6 @@
 // Gives the keys of a scenario's file, and then those of one entry of its `compare`.
 bool load_scenario_file(struct loader *loader, const char *path, const char *variant);
 
-// Gives the keys of a YAML text, which is at the loader's place.
-bool load_scenario_text(struct loader *loader, const char *text, const char *variant);
-
-// What is left once the keys have been given.
-bool load_given(struct loader *loader, bool flows_are_optional);
-
 bool resolve_start(struct loader *loader);
 bool load_topology(struct loader *loader, const struct tree *source);
 bool resolve_link(struct loader *loader);
