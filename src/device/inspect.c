@@ -48,8 +48,7 @@ int inspect_open(int segment_fd, struct process_report *process)
     const struct published *published = published_in(segment);
     struct qp_counters sums[MAX_PORTS];
 
-    *process = (struct process_report){.pid = segment->header.pid,
-                                       .link = published->link,
+    *process = (struct process_report){.link = published->link,
                                        .packets_to_unknown_qp = published->packets_to_unknown_qp,
                                        .segment = segment};
     memcpy(process->program, published->program, sizeof published->program);

@@ -5,7 +5,6 @@
 #include "device/published.h"
 
 struct process_report {
-    pid_t pid;
     char program[sizeof(((struct published *)0)->program) + 1]; // any bytes
     uint8_t link;                                               // enum link_kind
     uint64_t packets_to_unknown_qp;

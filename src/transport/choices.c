@@ -14,12 +14,6 @@ const char *const congestion_names[CONGESTION_ALGORITHMS] = {
     [CONGESTION_IB] = "ib-cc",
 };
 
-const char *const recovery_names[RECOVERIES] = {
-    [RECOVERY_GO_BACK_N] = "go-back-n",
-    [RECOVERY_SELECTIVE] = "selective",
-    [RECOVERY_GO_BACK_0] = "go-back-0",
-};
-
 // As deployed by the paper's authors. It leaves the hyper step open, which is ten times the
 // additive one on ConnectX.
 static const struct dcqcn_params paper_dcqcn = {.gain = 1.0 / 256,

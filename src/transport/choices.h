@@ -24,7 +24,6 @@ enum recovery {
 
 // As users write them.
 extern const char *const congestion_names[CONGESTION_ALGORITHMS];
-extern const char *const recovery_names[RECOVERIES];
 
 // Rates are bits a second, times are nanoseconds and sizes are bytes.
 
