@@ -1,6 +1,7 @@
 // An id's path, and the forms in which programs give and take one.
 #include "cm/id.h"
 
+#include "base/mtu.h"
 #include "cm/fabric.h"
 #include "cm/service.h"
 #include "wire/packet.h"
@@ -33,7 +34,7 @@ void path_port_of(const struct gid *host, unsigned ifindex, struct port *port)
 
 enum ibv_mtu path_mtu_of(const struct port *port)
 {
-    return IBV_MTU_256 + __builtin_ctz(port->mtu / 256U);
+    return mtu_from_bytes(port->mtu);
 }
 
 bool path_port_on_wire(unsigned ifindex, struct port *port)

@@ -1,6 +1,7 @@
 // The life of an iWARP QP: its states, and how it gets and loses its connection.
 #include "device/stream.h"
 
+#include "base/mtu.h"
 #include "device/device.h"
 #include "device/endpoint.h"
 #include "link/stream_socket.h"
@@ -149,7 +150,7 @@ static void enter_rts(struct endpoint *endpoint, const struct stream_connection 
     port_get(endpoint->port, &port);
     qp->route = connection->route;
     qp->mtu = port.mtu;
-    qp->attr.path_mtu = (enum ibv_mtu)(IBV_MTU_256 + __builtin_ctz(port.mtu / 256U));
+    qp->attr.path_mtu = mtu_from_bytes(port.mtu);
     qp->attr.max_rd_atomic = (uint8_t)terms->ord;
     qp->attr.max_dest_rd_atomic = (uint8_t)terms->ird;
     qp_enter_state(qp, terms->objection ? IBV_QPS_ERR : IBV_QPS_RTS);

@@ -1,5 +1,6 @@
 #include "verbs/port_query.h"
 
+#include "base/mtu.h"
 #include "verbs/device_list.h"
 #include "verbs/failure.h"
 #include "verbs/profile_limits.h"
@@ -40,11 +41,6 @@ bool verbs_find_port(const struct ibv_context *context, uint32_t port_num, struc
     return false;
 }
 
-static enum ibv_mtu encode_mtu(unsigned bytes)
-{
-    return IBV_MTU_256 + __builtin_ctz(bytes / 256);
-}
-
 static void describe_subnet_port(const struct port *port, struct ibv_port_attr *attr)
 {
     const struct subnet_port *subnet = &port->subnet;
@@ -74,8 +70,8 @@ void verbs_describe_port(const struct port *port, struct ibv_port_attr *attr)
     memset(attr, 0, sizeof *attr);
     attr->state = port->active ? IBV_PORT_ACTIVE : IBV_PORT_DOWN;
     attr->phys_state = port->active ? PHYSICAL_LINK_UP : PHYSICAL_DISABLED;
-    attr->max_mtu = encode_mtu(PORT_MAX_MTU);
-    attr->active_mtu = encode_mtu(port->mtu);
+    attr->max_mtu = mtu_from_bytes(PORT_MAX_MTU);
+    attr->active_mtu = mtu_from_bytes(port->mtu);
     attr->gid_tbl_len = (int)gid_table_length(port);
     attr->pkey_tbl_len = port->link == LINK_IWARP ? 0 : port_pkey_count(port);
     attr->port_cap_flags =
