@@ -2,6 +2,7 @@
 #include "fabric/management_state.h"
 #include "fabric/port.h"
 #include "fabric/subnet.h"
+#include "wire/halves.h"
 
 #include <stdlib.h>
 
@@ -14,9 +15,8 @@ static void exchange_half(const struct sma_request *request, unsigned index, uin
     size_t at = 2 * (size_t)index;
 
     if (request->given)
-        *entry = (uint16_t)(request->given[at] << 8 | request->given[at + 1]);
-    request->answer[at] = (uint8_t)(*entry >> 8);
-    request->answer[at + 1] = (uint8_t)*entry;
+        *entry = get_half(request->given + at);
+    put_half(request->answer + at, *entry);
 }
 
 // An adapter has no choice of port in these attributes.

@@ -1,5 +1,6 @@
 #include "fabric/switch.h"
 
+#include "base/subnet_port.h"
 #include "fabric/balancing.h"
 #include "fabric/credits.h"
 #include "fabric/port.h"
@@ -23,7 +24,7 @@ static void discard(struct fabric_port *port, struct frame *frame, enum drop_cau
     port_drop(port, frame, cause);
 }
 
-// IBA 18.2.4.2.1.
+// IBA 18.2.4.2.1. Whether a member is full or limited does not count here.
 static bool is_in_partition(const struct fabric_port *port, const struct frame *frame)
 {
     const struct port_program *program = port->program;
@@ -31,7 +32,7 @@ static bool is_in_partition(const struct fabric_port *port, const struct frame *
     if (!program || !program->pkey_count || (frame->flags & FRAME_MANAGEMENT))
         return true;
     for (uint32_t i = 0; i < program->pkey_count; i++)
-        if ((frame->pkey & 0x7fff) && !((program->pkeys[i] ^ frame->pkey) & 0x7fff))
+        if (pkeys_match(program->pkeys[i] | PKEY_FULL_MEMBER, frame->pkey))
             return true;
     return false;
 }

@@ -1,6 +1,6 @@
 #include "mgmt/directed_route.h"
 
-enum { PERMISSIVE = 0xffff };
+#include "base/route.h"
 
 static bool is_returning(const struct umad_smp *smp)
 {
@@ -9,13 +9,13 @@ static bool is_returning(const struct umad_smp *smp)
 
 static struct smp_step end_at(uint16_t lid)
 {
-    return (struct smp_step){lid == PERMISSIVE ? SMP_IS_HERE : SMP_BY_LID, lid};
+    return (struct smp_step){lid == PERMISSIVE_LID ? SMP_IS_HERE : SMP_BY_LID, lid};
 }
 
 static struct smp_step step_out(struct umad_smp *smp)
 {
     if (smp->hop_ptr > smp->hop_cnt)
-        return end_at(PERMISSIVE);
+        return end_at(PERMISSIVE_LID);
     if (++smp->hop_ptr > smp->hop_cnt)
         return end_at(be16toh(smp->dr_dlid));
     return (struct smp_step){SMP_BY_PORT, smp->initial_path[smp->hop_ptr]};
@@ -24,7 +24,7 @@ static struct smp_step step_out(struct umad_smp *smp)
 static struct smp_step step_back(struct umad_smp *smp)
 {
     if (smp->hop_ptr == 0)
-        return end_at(PERMISSIVE);
+        return end_at(PERMISSIVE_LID);
     if (--smp->hop_ptr == 0)
         return end_at(be16toh(smp->dr_slid));
     return (struct smp_step){SMP_BY_PORT, smp->return_path[smp->hop_ptr]};
@@ -41,7 +41,7 @@ struct smp_step directed_route_start(struct umad_smp *smp, uint16_t lid)
 {
     uint16_t own_end = be16toh(is_returning(smp) ? smp->dr_dlid : smp->dr_slid);
 
-    return own_end == PERMISSIVE ? step(smp) : (struct smp_step){SMP_BY_LID, lid};
+    return own_end == PERMISSIVE_LID ? step(smp) : (struct smp_step){SMP_BY_LID, lid};
 }
 
 struct smp_step directed_route_arrive(struct umad_smp *smp, uint8_t port, bool may_go_on)
