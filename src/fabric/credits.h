@@ -14,7 +14,7 @@ static inline int32_t blocks_of(uint32_t bytes)
 // Pays for the lane's first frame, or else stops the lane until it can.
 bool credits_take(struct fabric_port *port, unsigned lane);
 
-// Whether a largest frame would have to wait.
+// Whether the lane has credits for fewer than two of the largest frames.
 bool credits_are_short(const struct fabric_port *port, const struct lane *lane);
 
 void credits_give_back(const struct frame *frame, uint64_t freed_at);

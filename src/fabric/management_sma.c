@@ -127,7 +127,7 @@ static void set_state(struct managed_port *port, const struct port_info *given)
     else if (given->state == LINK_ARMED)
         port->is_armed = true;
     else if (given->state == LINK_ACTIVE)
-        subnet_activate(port->port, true);
+        subnet_activate(port->port);
 }
 
 static uint16_t set_port_info(struct managed_port *port, const uint8_t *data)

@@ -56,9 +56,9 @@ bool subnet_grow_table(struct fabric_node *node, uint32_t count)
     return true;
 }
 
-void subnet_activate(struct fabric_port *port, bool is_active)
+void subnet_activate(struct fabric_port *port)
 {
-    port->passes_data = is_active && port->is_up;
+    port->passes_data = port->is_up;
     if (port->passes_data)
         port_wake(port);
 }
@@ -199,7 +199,7 @@ static int run_sweep(struct sweep *sweep, struct refusal *why)
     }
     for (uint32_t i = 0; i < fabric->port_count; i++)
         if (!fabric->ports[i].passes_data)
-            subnet_activate(&fabric->ports[i], true);
+            subnet_activate(&fabric->ports[i]);
     return 0;
 }
 

@@ -12,5 +12,5 @@ int subnet_route(struct fabric *fabric, struct refusal *why);
 // Makes a switch's table at least this long. Returns false without memory.
 bool subnet_grow_table(struct fabric_node *node, uint32_t count);
 
-// A port starts or stops passing data, as it becomes active or leaves that state.
-void subnet_activate(struct fabric_port *port, bool is_active);
+// A port becomes active and starts to pass data, if its link is up.
+void subnet_activate(struct fabric_port *port);
