@@ -128,6 +128,39 @@ def test_the_summary_says_what_happened():
     assert "retries_exceeded" in uhca("sim", *INCAST, "--set", "loss=1", "--json", status=1).stderr
 
 
+def simulate_with_summary(tmp_path, flows):
+    (tmp_path / "a.yaml").write_text(
+        json.dumps({"version": 1, "topology": "star:hosts=2", "flows": flows}))
+    summary = uhca("sim", "a.yaml", "--output", "a.json").stdout
+    return json.loads((tmp_path / "a.json").read_text()), summary
+
+
+@pytest.mark.parametrize("count, listed, notes", [
+    (32, 32, []), (33, 0, ["left out: flows by name, as there are more than 32 names"])])
+def test_too_many_names_are_said_to_be_left_out(tmp_path, count, listed, notes):
+    run, summary = simulate_with_summary(tmp_path, [
+        {"name": f"f{i}", "source": 0, "destination": 1, "size": 100} for i in range(count)])
+    assert (len(run["groups"]), run["notes"]) == (listed, notes)
+    assert re.findall("left out.*", summary) == notes
+
+
+@pytest.mark.parametrize("count, notes", [
+    (64, []),
+    (66, ["left out: 2 collectives, beyond the first 64 that differ in kind, size or ranks"])])
+def test_too_many_collectives_are_said_to_be_left_out(tmp_path, count, notes):
+    run, summary = simulate_with_summary(
+        tmp_path, [f"allreduce:size={100 + 2 * i}" for i in range(count)])
+    assert (len(run["collectives"]), run["notes"]) == (64, notes)
+    assert re.findall("left out.*", summary) == notes
+
+
+def test_a_long_deadlock_says_how_many_queues_are_not_listed():
+    summary = uhca("sim", "--topology", "ring:switches=70", "--set", "cc=none",
+                   "--flows", "permutation:shift=2,size=1MB", "--set", "pfc.xoff=50KB",
+                   status=1).stdout
+    assert re.search(r"these 70 queues .*\n(.* lane 3\n){64} +and 6 more\n", summary)
+
+
 def test_a_terminal_gets_a_progress_bar_and_a_killed_run_leaves_nothing(tmp_path):
     (tmp_path / "a.json").write_text("earlier")
     terminal, its_end = pty.openpty()

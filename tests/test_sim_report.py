@@ -96,6 +96,13 @@ def test_a_deadlock_is_shown_and_all_text_stays_text(tmp_path):
     assert f"Each of these 5 queues waits for the next:{HOSTILE} port" in page["text"]
 
 
+def test_lists_that_are_cut_say_so(tmp_path):
+    uhca("sim", "--topology", "ring:switches=70", "--flows", "permutation:shift=2,size=1MB",
+         "--set", "cc=none", "--set", "pfc.xoff=50KB", "--report", tmp_path / "a.html", status=1)
+    text = load(tmp_path / "a.html")["text"]
+    assert "arrivedand 65 more" in text and "lane 3and 6 more" in text
+
+
 def test_a_large_fabric_makes_a_small_report(tmp_path):
     uhca("sim", "--topology", "fat-tree:k=32", "--flows", "permutation:size=8KB",
          "--report", tmp_path / "a.html")

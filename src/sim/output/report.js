@@ -36,14 +36,16 @@ function failure({run, label}) {
         `${bytes(flow.delivered_bytes)} of ${bytes(flow.bytes)} arrived`);
     const step = port => html('li', `${port.node} port ${port.port} → ${port.peer}, ` +
                                     `lane ${port.lane}`);
+    const rest = (all, listed) =>
+        all > listed.length && html('p.faint', `and ${count(all - listed.length)} more`);
     return html('div.card.alarm',
         html('h3', `${isSingle ? '' : `${label}: `}${missing} did not complete`),
         run.unfinished.map(cause => [
             html('div', `${plural(cause.flows, 'flow', 'flows')}: ${cause.explanation}.`),
-            html('ul.faint', cause.examples.map(example))]),
+            html('ul.faint', cause.examples.map(example)), rest(cause.flows, cause.examples)]),
         deadlock && [html('div', `Deadlock, found at ${time(deadlock.found_us)}. ` +
                                  `Each of these ${deadlock.length} queues waits for the next:`),
-                     html('ol', deadlock.cycle.map(step))]);
+                     html('ol', deadlock.cycle.map(step)), rest(deadlock.length, deadlock.cycle)]);
 }
 
 function failures() {

@@ -1,6 +1,8 @@
 // Statistics of a run's flows: of all, of those that share a name, and by size.
 #include "sim/output/run_json.h"
 
+#include "sim/output/phrase.h"
+
 #include <stdlib.h>
 #include <string.h>
 
@@ -136,7 +138,7 @@ static json_t *group_json(const struct statistics *all, const char *name)
 }
 
 // Too many names tell flows apart rather than group them, and one name groups nothing.
-static json_t *groups_json(const struct statistics *all)
+static json_t *groups_json(json_t *run, const struct statistics *all)
 {
     const struct workload *workload = &all->scenario->workload;
     const char *names[MAX_GROUPS];
@@ -149,8 +151,11 @@ static json_t *groups_json(const struct statistics *all)
 
         while (at < count && strcmp(names[at], name))
             at++;
-        if (at == MAX_GROUPS)
+        if (at == MAX_GROUPS) {
+            run_note_left_out(
+                run, phrase("flows by name, as there are more than %d names", MAX_GROUPS).text);
             return list;
+        }
         if (at == count)
             names[count++] = name;
     }
@@ -208,7 +213,7 @@ static void add_statistics(json_t *run, const struct statistics *all)
     json_object_set_new(run, "fct_us", distribution(all, all->chosen, count, completion_us));
     json_object_set_new(run, "fct_percentiles_us", every_percentile(all->values, count));
     json_object_set_new(run, "by_size", by_size(all, count));
-    json_object_set_new(run, "groups", groups_json(all));
+    json_object_set_new(run, "groups", groups_json(run, all));
 }
 
 bool run_add_flows(json_t *run, const struct scenario *scenario, const struct results *results)

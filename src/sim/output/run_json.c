@@ -1,6 +1,13 @@
 #include "sim/output/run_json.h"
 
+#include "sim/output/phrase.h"
+
 #include <string.h>
+
+void run_note_left_out(json_t *run, const char *what)
+{
+    json_array_append_new(member(run, "notes"), json_sprintf(LEFT_OUT "%s", what));
+}
 
 static void add_totals(json_t *run, const struct results *results)
 {
@@ -57,7 +64,8 @@ static json_t *percentiles_json(const struct queue_percentiles *queue)
 
 // Those of one kind, size and number of ranks are taken together. The two rates are those of
 // nccl-tests.
-static json_t *collectives_json(const struct workload *workload, const struct results *results)
+static json_t *collectives_json(json_t *run, const struct workload *workload,
+                                const struct results *results)
 {
     enum { MAX_KINDS = 64 };
     struct kind {
@@ -65,6 +73,7 @@ static json_t *collectives_json(const struct workload *workload, const struct re
         uint64_t count, completed, time;
     } kinds[MAX_KINDS] = {0};
     json_t *list = json_array();
+    uint32_t left_out = 0;
 
     for (uint32_t i = 0; i < results->collective_count; i++) {
         const struct collective *one = &workload->collectives[i];
@@ -75,8 +84,10 @@ static json_t *collectives_json(const struct workload *workload, const struct re
                (strcmp(kind->first->kind, one->kind) || kind->first->size != one->size ||
                 kind->first->ranks != one->ranks))
             kind++;
-        if (kind == kinds + MAX_KINDS)
+        if (kind == kinds + MAX_KINDS) {
+            left_out++;
             continue;
+        }
         kind->first = one;
         kind->count++;
         if (result->finish != NEVER) {
@@ -84,6 +95,11 @@ static json_t *collectives_json(const struct workload *workload, const struct re
             kind->time += result->finish - result->start;
         }
     }
+    if (left_out)
+        run_note_left_out(run, phrase("%s, beyond the first %d that differ in kind, size or ranks",
+                                      phrase_plural(left_out, "collective", "collectives").text,
+                                      MAX_KINDS)
+                                   .text);
     for (const struct kind *kind = kinds; kind < kinds + MAX_KINDS && kind->first; kind++) {
         uint64_t time = kind->completed ? kind->time / kind->completed : 0;
         json_t *rate = json_gbps(kind->first->size, time, FIGURE_DIGITS);
@@ -156,19 +172,17 @@ json_t *run_json(const char *name, const struct scenario *scenario, const struct
 {
     json_t *run = json_pack("{si so}", "version", RESULTS_VERSION, "name", json_text(name));
 
+    add_scenario(run, scenario);
     add_totals(run, results);
     json_object_set_new(run, "drops_by_cause", drops_json(results));
     json_object_set_new(run, "deepest_queue_bytes", percentiles_json(&results->deepest_queue));
     json_object_set_new(run, "all_queues_bytes", percentiles_json(&results->all_queues));
-    json_object_set_new(run, "collectives", collectives_json(&scenario->workload, results));
+    json_object_set_new(run, "collectives", collectives_json(run, &scenario->workload, results));
     if (results->deadlock.length)
         json_object_set_new(run, "deadlock",
                             deadlock_json(&scenario->topology, &results->deadlock));
-
-    bool is_whole = run_add_flows(run, scenario, results);
-
-    add_scenario(run, scenario);
-    if (is_whole && run_add_links(run, scenario, results) && run_add_series(run, scenario, results))
+    if (run_add_flows(run, scenario, results) && run_add_links(run, scenario, results) &&
+        run_add_series(run, scenario, results))
         return run;
     json_decref(run);
     return NULL;

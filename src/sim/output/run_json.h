@@ -8,8 +8,13 @@
 
 enum { RESULTS_VERSION = 1 };
 
+// How a note begins if it is about a list that has been cut.
+#define LEFT_OUT "left out: "
+
 // The name tells it from the runs beside it, and may be "". Returns NULL without memory.
 json_t *run_json(const char *name, const struct scenario *scenario, const struct results *results);
+
+void run_note_left_out(json_t *run, const char *what);
 
 // The parts. Each adds its keys to the run, and returns false without memory.
 bool run_add_flows(json_t *run, const struct scenario *scenario, const struct results *results);

@@ -1,6 +1,6 @@
 #include "sim/output/summary.h"
 
-#include "sim/output/json_values.h"
+#include "sim/output/run_json.h"
 #include "sim/output/terminal.h"
 
 #include <stdarg.h>
@@ -258,6 +258,26 @@ static void print_items(const struct terminal *terminal, const json_t *runs, con
     json_decref(pairs);
 }
 
+// The scenario's own notes were printed before it ran.
+static void print_left_out(const struct terminal *terminal, const json_t *runs)
+{
+    const char *gap = "\n";
+    json_t *run, *note;
+    size_t i, j;
+
+    json_array_foreach (runs, i, run) {
+        bool is_named = json_array_size(runs) > 1;
+
+        json_array_foreach (member(run, "notes"), j, note) {
+            if (strncmp(json_string_value(note), LEFT_OUT, strlen(LEFT_OUT)))
+                continue;
+            fprintf(terminal->stream, "%s  %s%s%s\n", gap, is_named ? SAFE(run, "name") : "",
+                    is_named ? ": " : "", phrase_safe(json_string_value(note)).text);
+            gap = "";
+        }
+    }
+}
+
 static void fill_port(const void *ports, size_t row, struct phrase *cells)
 {
     const json_t *port = json_array_get(ports, row);
@@ -271,6 +291,8 @@ static void fill_port(const void *ports, size_t row, struct phrase *cells)
 
 static void print_deadlock(const struct terminal *terminal, const json_t *deadlock)
 {
+    double left_out =
+        number_at(deadlock, "length") - (double)json_array_size(member(deadlock, "cycle"));
     json_t *step;
     size_t i;
 
@@ -281,6 +303,8 @@ static void print_deadlock(const struct terminal *terminal, const json_t *deadlo
         fprintf(terminal->stream, "    %s port %s -> %s, lane %s\n", SAFE(step, "node"),
                 COUNT(step, "port"), SAFE(step, "peer"), COUNT(step, "lane"));
     }
+    if (left_out > 0)
+        fprintf(terminal->stream, "    and %s more\n", phrase_count(left_out).text);
 }
 
 static void print_cause(const struct terminal *terminal, const json_t *cause)
@@ -368,6 +392,7 @@ void summary_print(const json_t *runs, FILE *stream)
                 (struct table){HEADINGS("Run", "Flows", "Done", "Goodput", "Median FCT", "p99 FCT",
                                         "p99 slowdown"),
                                2, .fill = fill_group});
+    print_left_out(&terminal, runs);
     table_print(&terminal,
                 &(struct table){HEADINGS("Hottest links", "Busy", "Stopped", "Max queue", "Drops"),
                                 1, min_u64(json_array_size(ports), BUSIEST_PORTS), fill_port,
