@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from harness import wait_until
-from harness.process import thread_states
+from harness.process import descriptors, thread_states
 from harness.stage import IS_ROOT
 
 PYTHON = "/usr/bin/python3"
@@ -109,16 +109,6 @@ def failure_to_open(host, env=None):
 
 def proc_status(pid):
     return dict(re.findall(r"^(\w+):\s*(.*)$", Path(f"/proc/{pid}/status").read_text(), re.M))
-
-
-def descriptors(pid):
-    found = {}
-    for path in Path(f"/proc/{pid}/fd").iterdir():
-        try:
-            found[path] = os.readlink(path)
-        except FileNotFoundError:
-            pass
-    return found
 
 
 def stem(host):

@@ -7,7 +7,7 @@ import subprocess
 
 import pytest
 
-from harness import cm
+from harness import cm, finish
 from harness.ways import one_host, two_hosts
 
 QPERF_PORT = 19765
@@ -127,7 +127,7 @@ def test_mckey(place):
     receiver = server.start(*command, "-b", address)
     receiver.wait_for_output("joined dgid")
     own = address if client is server else client.address6 if ":" in address else client.address
-    for side in cm.finish(receiver, client.start(*command, "-s", "-b", own)):
+    for side in finish(receiver, client.start(*command, "-s", "-b", own)):
         assert "return status 0" in side.stdout
 
 

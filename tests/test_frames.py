@@ -16,7 +16,7 @@ from scapy.layers.l2 import Ether
 import test_checking_pair
 from harness import run_pair, wait_until
 from harness.network import ROCE_PORT, wait_for_carrier
-from harness.process import TIMEOUT
+from harness.process import TIMEOUT, descriptors
 from harness.puppet import Opcode, Puppet, Status, connected, exchange
 from harness.roce import (ACKNOWLEDGE, NEXT_HEADER_BTH, ROCE_V1, SEND_ONLY, WRITE_ONLY, Capture,
                           Impostor, bth, descriptor_in, icrc, is_roce, reth, socket_in, tshark,
@@ -202,22 +202,13 @@ def test_the_queues_pass_to_a_process_that_had_only_a_packet_socket(network, lin
     assert [qp["path"] for process in here.status()["processes"] for qp in process["qps"]
             if qp["path"] != "none"] == ["raw"]
     first.process.kill()
-    wait_until(lambda: "anon_inode:bpf_link" in descriptors(local.process.pid), "its turn")
+    wait_until(lambda: "anon_inode:bpf_link" in descriptors(local.process.pid).values(),
+               "its turn")
     before = kernel_udp_packets(here)
     for _ in range(20):
         exchange(remote, local)
         exchange(local, remote)
     assert kernel_udp_packets(here) - before < 20
-
-
-def descriptors(pid):
-    targets = []
-    for name in os.listdir(f"/proc/{pid}/fd"):
-        try:
-            targets.append(os.readlink(f"/proc/{pid}/fd/{name}"))
-        except FileNotFoundError:
-            pass
-    return targets
 
 
 @pytest.mark.full

@@ -4,7 +4,7 @@ import re
 import signal
 
 import pytest
-from harness import cm, run_pair, wait_until
+from harness import cm, finish, run_pair, wait_until
 from harness.fabric import Fabric, address_of, port_of
 from harness.host import assert_intact
 from harness.process import TIMEOUT
@@ -281,7 +281,7 @@ def test_multicast_reaches_those_who_join(host, manager):
     for receiver in receivers:
         receiver.wait_for_output("joined dgid")
     assert is_a_group()
-    for side in cm.finish(*receivers, mckey(7, "-s")):
+    for side in finish(*receivers, mckey(7, "-s")):
         assert "return status 0" in side.stdout
     if manager == "built-in":  # which sends nothing to a bystander
         assert not port_of(subnet.status(), "leaf7", "h14")

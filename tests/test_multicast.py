@@ -1,7 +1,6 @@
 """Multicast groups, through tests/programs/group_member.c. test_cm_programs.py runs mckey."""
 
 import errno
-import re
 import signal
 
 import pytest
@@ -14,16 +13,12 @@ GROUP = "::ffff:239.1.1.1"
 class Member:
     def __init__(self, host, group=GROUP, attach=(0,), options=()):
         self.process = host.start("group_member", group, options=options)
-        self._answers_read = 0
         for qp in attach:
             assert self.do("attach", qp) == 0
 
     def _ask(self, command, argument):
         self.process.tell(f"{command} {argument}")
-        answers = self.process.wait_for(lambda: re.findall(
-            r"^= (.*)\n", self.process.stdout, re.MULTILINE)[self._answers_read:], "an answer")
-        self._answers_read += 1
-        return [int(word) for word in answers[0].split()]
+        return self.process.answer()
 
     def do(self, command, argument):
         return self._ask(command, argument)[0]

@@ -21,6 +21,7 @@ from harness import wait_until
 from harness.fabric import Fabric
 from harness.host import listener_pid
 from harness.network import ROCE_PORT
+from harness.process import descriptors
 from harness.ways import LINKS
 
 WORKERS = 4
@@ -103,13 +104,10 @@ SLACK = Usage(descriptors=0, sending_sockets=0, shared_mappings=0, mappings=6, p
 FABRIC_SLACK = SLACK._replace(mappings=SLACK.mappings + 12, private_kib=SLACK.private_kib + 8192)
 
 
-def count_descriptors(process):
+def count_descriptors(pid):
     """Returns how many are not UDP sockets for sending, and how many are."""
-    targets = []
-    for descriptor in (process / "fd").iterdir():
-        with suppress(FileNotFoundError):
-            targets.append(os.readlink(descriptor))
-    rows = [row.split() for row in (process / "net/udp").read_text().splitlines()[1:]]
+    targets = descriptors(pid).values()
+    rows = [row.split() for row in Path(f"/proc/{pid}/net/udp").read_text().splitlines()[1:]]
     senders = {f"socket:[{row[9]}]" for row in rows if not row[1].endswith(f":{ROCE_PORT:04X}")}
     sending = sum(target in senders for target in targets)
     return len(targets) - sending, sending
@@ -122,7 +120,7 @@ def usage(pid):
     mappings = maps.count("\n")
     if re.search(r"/lib[at]san\.", maps):  # a sanitizer holds on to freed memory
         mappings = private_kib = 0
-    return Usage(*count_descriptors(process), maps.count("/memfd:"), mappings, private_kib)
+    return Usage(*count_descriptors(pid), maps.count("/memfd:"), mappings, private_kib)
 
 
 def assert_no_growth(pid, before, slack):

@@ -2,8 +2,8 @@
 
 from .host import Host, run_pair
 from .network import Network, dropped_packets
-from .process import Process, wait_until
+from .process import Process, finish, wait_until
 from .ways import SAME_HOST_WAYS, WAYS, Pair
 
 __all__ = ["Host", "Network", "Pair", "Process", "SAME_HOST_WAYS", "WAYS", "dropped_packets",
-           "run_pair", "wait_until"]
+           "finish", "run_pair", "wait_until"]

@@ -6,7 +6,7 @@ import re
 from enum import IntEnum
 from pathlib import Path
 
-from .process import TIMEOUT, wait_until
+from .process import finish
 from .rxe import Guest
 
 PORT = 7174
@@ -32,16 +32,6 @@ def start_listener(machine, *command, env=None):
     else:
         server.wait_for(lambda: is_listening(machine), "a listener")
     return server
-
-
-def finish(*sides, timeout=TIMEOUT):
-    """Waits for all to succeed, or for one to fail."""
-    wait_until(lambda: any(side.returncode for side in sides)
-               or all(side.returncode == 0 for side in sides), f"the end of {sides[-1].name}",
-               timeout)
-    for side in sides:
-        assert not side.returncode, side.describe()
-    return sides
 
 
 def run_cm_pair(server_machine, client_machine, server_command, client_command, env=None):
@@ -104,14 +94,10 @@ class Peer:
 
     def __init__(self, host, address, port=PORT, env=None):
         self.process = host.start("cm_peer", address, port, env=env)
-        self._answers_read = 0
 
     def ask(self, command, argument=0):
         self.process.tell(f"{command} {int(argument)}")
-        answers = self.process.wait_for(lambda: re.findall(
-            r"^= (-?\d+)\n", self.process.stdout, re.MULTILINE)[self._answers_read:], "an answer")
-        self._answers_read += 1
-        return int(answers[0])
+        return self.process.answer()[0]
 
     def bind(self, reuse=False):
         """The name of the error, or None."""

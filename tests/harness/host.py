@@ -8,7 +8,7 @@ import socket
 import struct
 
 from .namespace import SYSTEM_ENV, Namespace
-from .process import TIMEOUT, Process, wait_until
+from .process import TIMEOUT, Process, finish, wait_until
 
 MEMLOCK_BYTES = 64 * 1024
 INHERITED_VARIABLES = "ASAN_OPTIONS", "UBSAN_OPTIONS", "TSAN_OPTIONS", "LSAN_OPTIONS", "UHCA_LOG"
@@ -117,12 +117,7 @@ def run_pair(server_host, client_host, *command, port=18515, client_command=None
     server = server_host.start_server(*command, port=port, options=options, env=env)
     client = client_host.start(*(client_command or [*command, server_host.address]),
                                options=options, env=env)
-    both = server, client
-    wait_until(lambda: any(side.returncode for side in both)
-               or all(side.returncode == 0 for side in both), f"the end of {client.name}", timeout)
-    for side in both:
-        assert not side.returncode, side.describe()
-    return both
+    return finish(server, client, timeout=timeout)
 
 
 def assert_intact(sides):

@@ -7,6 +7,7 @@ import signal
 import subprocess
 import tempfile
 import time
+from contextlib import suppress
 from pathlib import Path
 
 TIMEOUT = 60  # seconds; only a hang should ever reach it, even on a busy machine
@@ -20,6 +21,25 @@ def wait_until(condition, what, timeout=TIMEOUT):
         assert time.monotonic() < deadline, f"waited {timeout} s for {what}"
         time.sleep(0.005)
     return result
+
+
+def finish(*sides, timeout=TIMEOUT):
+    """Waits for all to succeed, or for one to fail."""
+    wait_until(lambda: any(side.returncode for side in sides)
+               or all(side.returncode == 0 for side in sides), f"the end of {sides[-1].name}",
+               timeout)
+    for side in sides:
+        assert not side.returncode, side.describe()
+    return sides
+
+
+def descriptors(pid):
+    """What each path in /proc/PID/fd leads to."""
+    found = {}
+    for path in Path(f"/proc/{pid}/fd").iterdir():
+        with suppress(FileNotFoundError):
+            found[path] = os.readlink(path)
+    return found
 
 
 def thread_states(pid):
@@ -45,6 +65,7 @@ class Process:
             [*map(str, prefix), *self.command], stdin=subprocess.PIPE, stdout=self._stdout,
             stderr=self._stderr, env=env, cwd=cwd, bufsize=0, start_new_session=True)
         self.pid = self._popen.pid
+        self._answers_read = 0
 
     @staticmethod
     def _read(file):
@@ -87,6 +108,14 @@ class Process:
     def tell(self, line):
         """Writes one line to standard input."""
         self._popen.stdin.write(f"{line}\n".encode())
+
+    def answer(self):
+        """The numbers of the next line of standard output that starts with an equals sign."""
+        def unread():
+            return re.findall(r"^=(.*)\n", self.stdout, re.MULTILINE)[self._answers_read:]
+        line = self.wait_for(unread, "an answer")[0]
+        self._answers_read += 1
+        return [int(word) for word in line.split()]
 
     def close_input(self):
         self._popen.stdin.close()

@@ -2,7 +2,6 @@
 
 import ipaddress
 import itertools
-import re
 import struct
 from enum import IntEnum, IntFlag
 from typing import NamedTuple
@@ -53,22 +52,14 @@ class Puppet:
 
     def __init__(self, host, options=(), qp_type=QpType.RC, gid_index=-1, env=None):
         self.process = host.start("puppet", int(qp_type), gid_index, options=options, env=env)
-        self._answers_read = 0
-        self._answer()
-
-    def _answer(self):
-        def answers():
-            return re.findall(r"^=(.*)\n", self.process.stdout, re.MULTILINE)[self._answers_read:]
-        line = self.process.wait_for(answers, "an answer")[0]
-        self._answers_read += 1
-        return [int(word) for word in line.split()]
+        self.process.answer()
 
     def _tell(self, command, *arguments):
         self.process.tell(" ".join([command, *(str(int(number)) for number in arguments)]))
 
     def _ask(self, command, *arguments):
         self._tell(command, *arguments)
-        return self._answer()
+        return self.process.answer()
 
     def connect(self, peer, timeout=14, retries=7, access=REMOTE_ACCESS):
         """Connects both ends."""
@@ -153,7 +144,7 @@ class Puppet:
         assert self._ask("stream", opcode, 0, length, *remote, key) == [], "the first one failed"
 
     def end_of_stream(self):
-        return Status(*self._answer())
+        return Status(*self.process.answer())
 
     def leave(self, exit_handlers=True, after_completion=False):
         """Has it exit with its QP still open. This does not wait."""
