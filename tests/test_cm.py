@@ -1,7 +1,6 @@
 """The connection manager: its likeness to Linux's, deaths, floods, and what it does on the wire."""
 
 import errno
-import signal
 import struct
 from pathlib import Path
 
@@ -29,12 +28,6 @@ def connected(hosts, count=1):
     server = Peer(hosts.server, hosts.server.address).listen()
     client = Peer(hosts.client, hosts.server.address).connect(count)
     return server.expect("ESTABLISHED", count), client.expect("ESTABLISHED", count)
-
-
-def kill_agent(host):
-    agent = host.agent_pid()
-    host.signal(agent, signal.SIGKILL)
-    wait_until(lambda: host.agent_pid() != agent, "the agent's death")
 
 
 @pytest.mark.parametrize("options, address", [
@@ -161,7 +154,7 @@ def test_deaths_are_heard_of_over_a_lossy_link(network):
 def test_listeners_and_connections_outlive_the_agent(hosts):
     server, client = connected(hosts, 3)
     for host in set(hosts):
-        kill_agent(host)
+        host.kill_agent()
     assert Peer(hosts.server, hosts.server.address).bind() is not None
     late = Peer(hosts.client, hosts.server.address).connect().expect("ESTABLISHED")
     client.connect().expect("ESTABLISHED", 4)
@@ -176,7 +169,7 @@ def test_listeners_and_connections_outlive_the_agent(hosts):
 def test_a_stopped_listener_keeps_its_port_through_the_agents_death(host):
     server = Peer(host, host.address).listen()
     server.process.stop()
-    kill_agent(host)
+    host.kill_agent()
     assert Peer(host, host.address).bind() is not None
     client = Peer(host, host.address).connect()
     wait_until(lambda: cm.counters(host)["retransmissions"], "a second try")
@@ -188,7 +181,7 @@ def test_a_death_along_with_the_agents_is_heard_of(network):
     pair = one_host(network)
     server, client = connected(pair)
     client.process.stop()
-    kill_agent(pair.server)
+    pair.server.kill_agent()
     client.process.kill()
     server.expect("DISCONNECTED")
 

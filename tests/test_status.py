@@ -3,7 +3,6 @@
 import json
 import os
 import re
-import signal
 
 import pytest
 
@@ -145,8 +144,7 @@ def test_a_process_that_has_not_met_the_new_agent_is_still_listed(host):
     puppet = Puppet(host)
     pid = puppet.process.pid
     puppet.process.stop()
-    host.signal(host.agent_pid(), signal.SIGKILL)
-    wait_until(lambda: host.pids() == [pid], "the agent's death")
+    host.kill_agent()
 
     assert (processes(host)[pid]["readable"], host.status()["agent_pid"]) == (False, None)
     assert f"process {pid}: cannot be read" in host.run_plain("uhca", "status").stdout

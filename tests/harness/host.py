@@ -2,13 +2,14 @@
 
 import json
 import os
+import select
 import shutil
 import signal
 import socket
 import struct
 
 from .namespace import SYSTEM_ENV, Namespace
-from .process import TIMEOUT, Process, finish, wait_until
+from .process import TIMEOUT, Process, finish
 
 MEMLOCK_BYTES = 64 * 1024
 INHERITED_VARIABLES = "ASAN_OPTIONS", "UBSAN_OPTIONS", "TSAN_OPTIONS", "LSAN_OPTIONS", "UHCA_LOG"
@@ -87,9 +88,15 @@ class Host(Namespace):
         return None
 
     def kill_agent(self):
+        """Returns once its sockets have closed, which is after it has left the namespace."""
         pid = self.agent_pid()
-        self.signal(pid, signal.SIGKILL)
-        wait_until(lambda: pid not in self.pids(), "the agent's death")
+        pidfd, death = os.pidfd_open(pid), select.poll()
+        try:
+            death.register(pidfd, select.POLLIN)
+            self.signal(pid, signal.SIGKILL)
+            assert death.poll(1000 * TIMEOUT), f"waited {TIMEOUT} s for the agent's death"
+        finally:
+            os.close(pidfd)
 
     def close(self):
         for process in self.processes:
