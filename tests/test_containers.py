@@ -61,9 +61,7 @@ def test_a_sandbox_without_cross_memory_attach_or_netlink_takes_packets(stage, n
     initiator.connect(target)
     region = target.register(0, 8)
     assert initiator.perform(Opcode.WRITE, 8, region) == Status.SUCCESS
-    process, = (process for process in host.status()["processes"]
-                if process["pid"] == initiator.process.pid)
-    assert [qp["path"] for qp in process["qps"]] == ["packets"]
+    assert [qp["path"] for qp in host.status_of(initiator.process)["qps"]] == ["packets"]
 
 
 def test_rping_leaves_nothing_behind(host):

@@ -27,10 +27,6 @@ def change(host, process, *specs):
     host.run_plain("uhca", "fault", process.pid, *specs)
 
 
-def report(host, process):
-    return next(each for each in host.status()["processes"] if each["pid"] == process.pid)
-
-
 class Connection:
     """An initiator with data, and a target with a region of zeros."""
 
@@ -46,10 +42,10 @@ class Connection:
         return self.initiator.perform(Opcode.WRITE, length, self.region)
 
     def of_initiator(self):
-        return report(self.pair.client, self.initiator.process)
+        return self.pair.client.status_of(self.initiator.process)
 
     def of_target(self):
-        return report(self.pair.server, self.target.process)
+        return self.pair.server.status_of(self.target.process)
 
     def resends(self):
         return self.of_initiator()["counters"]["retransmissions"]
@@ -180,7 +176,7 @@ def test_write_bandwidth_with_loss_and_delay(pair):
                    for each in pair.client.status()["processes"] if each["pid"] == client.pid)
 
     client.wait_for(has_recovered, "losses and retransmissions")
-    assert report(pair.client, client)["counters"]["direct_operations"] == 0
+    assert pair.client.status_of(client)["counters"]["direct_operations"] == 0
     assert re.search(r"^  fault loss=1%: hit [1-9]\d+ of \d+, seed 7$",
                      pair.client.run_plain("uhca", "status").stdout, re.MULTILINE)
 

@@ -199,8 +199,7 @@ def test_the_queues_pass_to_a_process_that_had_only_a_packet_socket(network, lin
     first = Puppet(here)
     local, remote = connected(here, there)
     exchange(remote, local)
-    assert [qp["path"] for process in here.status()["processes"] for qp in process["qps"]
-            if qp["path"] != "none"] == ["raw"]
+    assert [path for path in here.paths() if path != "none"] == ["raw"]
     first.process.kill()
     wait_until(lambda: "anon_inode:bpf_link" in descriptors(local.process.pid).values(),
                "its turn")

@@ -82,18 +82,14 @@ def test_one_host_needs_no_network_socket(network):
     Peer(host, host.address).connect().expect("ESTABLISHED")
     server.expect("ESTABLISHED")
     assert host.sockets("tcp", "tcp6", "udp", "udp6") == []
-    assert paths_of(host) == ["unix", "unix"]
-
-
-def paths_of(host):
-    return [qp["path"] for process in host.status()["processes"] for qp in process["qps"]]
+    assert host.paths() == ["unix", "unix"]
 
 
 def test_status_shows_the_path(network):
     pair = wire_pair(network)
     Peer(pair.server, pair.server.address).listen()
     Peer(pair.client, pair.server.address).connect().expect("ESTABLISHED")
-    assert paths_of(pair.client) == ["tcp"]
+    assert pair.client.paths() == ["tcp"]
     assert "iwarp" in pair.client.run_plain("uhca", "status").stdout
 
 

@@ -154,8 +154,7 @@ def test_a_peer_on_the_same_host_takes_the_same_host_path(network, link):
     assert wire_counters(here)["udp_sent"] == 0
     near.connect(far)
     exchange(near, far)
-    paths = [qp["path"] for process in here.status()["processes"] for qp in process["qps"]]
-    assert sorted(paths) == ["direct", "direct", link.path]
+    assert sorted(here.paths()) == ["direct", "direct", link.path]
 
 
 @on_links("udp", full=FRAMING_LINKS)

@@ -43,8 +43,7 @@ def check_data(hosts, *arguments):
 
 
 def only_qp(host, puppet):
-    return next(process["qps"][0] for process in host.status()["processes"]
-                if process["pid"] == puppet.process.pid)
+    return host.status_of(puppet.process)["qps"][0]
 
 
 def control(host, puppet):

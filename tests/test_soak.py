@@ -182,10 +182,9 @@ class Soak:
         assert worker.returncode == -signal.SIGKILL, worker.describe()
         self.kills += 1
         self.dead.append((self.host_of(index), worker))
-        if len(self.dead) > WORKERS:  # each holds three descriptors
+        if len(self.dead) > WORKERS:
             host, oldest = self.dead.pop(0)
-            host.processes.remove(oldest)
-            oldest.close()
+            host.forget(oldest)
 
     def stop(self, host, pid):
         if (host, pid) not in self.stopped:

@@ -1,7 +1,6 @@
 """A running `uhca fabric`, and its hosts."""
 
 import copy
-import json
 
 from .process import wait_until
 
@@ -26,12 +25,7 @@ class Fabric:
         return self.machine.run_plain("uhca", "fabricctl", self.name, *words, expect=expect)
 
     def status(self):
-        """It is polled, so its process is not kept for the report of a failure."""
-        process = self.control("status", "--json")
-        status = json.loads(process.stdout)
-        self.machine.processes.remove(process)
-        process.close()
-        return status
+        return self.machine.report("uhca", "fabricctl", self.name, "status", "--json")
 
     def status_when(self, condition, what):
         return wait_until(lambda: condition(status := self.status()) and status, what)

@@ -77,8 +77,27 @@ class Host(Namespace):
         server.wait_for(lambda: self.is_listening(port), f"listening on port {port}")
         return server
 
+    def forget(self, process):
+        """Frees its three descriptors, and leaves it out of the report of a failure."""
+        self.processes.remove(process)
+        process.close()
+
+    def report(self, *command):
+        """The JSON that a command prints. It may be polled, so its process is not kept."""
+        process = self.run_plain(*command)
+        found = json.loads(process.stdout)
+        self.forget(process)
+        return found
+
     def status(self):
-        return json.loads(self.run_plain("uhca", "status", "--json").stdout)
+        return self.report("uhca", "status", "--json")
+
+    def status_of(self, process):
+        return next(each for each in self.status()["processes"] if each["pid"] == process.pid)
+
+    def paths(self):
+        """Of every QP of every process."""
+        return [qp["path"] for process in self.status()["processes"] for qp in process["qps"]]
 
     def agent_pid(self):
         """The process behind the socket in the runtime directory, or None."""
