@@ -12,9 +12,7 @@ import pytest
 
 from harness import wait_until
 from harness.process import descriptors, thread_states
-from harness.stage import IS_ROOT
-
-PYTHON = "/usr/bin/python3"
+from harness.stage import IS_ROOT, PYTHON
 
 needs_root = pytest.mark.skipif(not IS_ROOT, reason="only root can act as a second user")
 

@@ -10,14 +10,14 @@ import pytest
 
 from harness import run_pair, wait_until
 from harness.puppet import Opcode, Puppet, Status
-from harness.roce import ACKNOWLEDGE, icrc
-from test_wire_capture import ETHERNET, tshark
+from harness.roce import ACKNOWLEDGE, ETHERNET, assert_decoded, has_good_icrc, tshark
 
 MIB = 2**20
 IPV4_BTH = ETHERNET + 28
 ERF_HEADER = 16
 STATISTICS, PACKET = 5, 6
 INBOUND, OUTBOUND = 1, 2
+CHECK_SUMS = "-oip.check_checksum:TRUE", "-oudp.check_checksum:TRUE"
 
 
 class Recording(NamedTuple):
@@ -59,20 +59,6 @@ def recording_of(process, keep=None):
     return recording
 
 
-def has_good_icrc(frame):
-    return icrc(frame[ETHERNET:-4]) == frame[-4:]
-
-
-def assert_decoded(process, count):
-    rows = [row.split("\t") for row in tshark(
-        reported(process)[1], "-oip.check_checksum:TRUE", "-oudp.check_checksum:TRUE",
-        "-Tfields", "-e", "infiniband.bth.opcode",
-        "-e", "_ws.malformed", "-e", "_ws.expert.message")]
-    assert len(rows) == count
-    assert [row for row in rows if row[1] or row[2]] == []
-    assert {int(row[0]) for row in rows} == {*range(0x15), *range(0x20, 0x2c), 0x64, 0x65}
-
-
 def check_with_capture(pair, *arguments, options=()):
     return run_pair(*pair, "checking_pair", *arguments, "--types", "rc,uc,ud", "--mtu", 1024,
                     "--min-size", 1, "--max-size", 4000, "--rounds", 2,
@@ -90,7 +76,7 @@ def test_wireshark_decodes_it(pair, gid_index):
     # The ICRC covers the addresses too.
     assert {frame[-4:] for frame in ours.frames(INBOUND)} <= \
         {frame[-4:] for frame in theirs.frames(OUTBOUND)}
-    assert_decoded(client, len(ours.packets))
+    assert_decoded(reported(client)[1], len(ours.packets), *CHECK_SUMS)
 
 
 @pytest.mark.parametrize("way", ["direct"])
@@ -98,7 +84,7 @@ def test_wireshark_decodes_it(pair, gid_index):
 def test_wireshark_decodes_infiniband(pair, addressing):
     _, client = check_with_capture(pair, *addressing, options=["--link", "ib"])
     recording = recording_of(client)
-    assert_decoded(client, len(recording.packets))
+    assert_decoded(reported(client)[1], len(recording.packets), *CHECK_SUMS)
     for _, frame in recording.packets:
         masked = bytearray(frame[ERF_HEADER:-6])
         masked[0] |= 0xf0

@@ -2,17 +2,14 @@
 
 import errno
 import struct
-from pathlib import Path
 
 import pytest
 
 from harness import cm, wait_until
 from harness.cm import Peer, Policy, footprint
+from harness.network import make_interface_again
 from harness.roce import SEND_ONLY, UD, Capture, Impostor, bth
 from harness.ways import one_host, two_hosts
-
-# What Linux prints. test_cm_rxe.py checks that it still does.
-TRANSCRIPT = Path(__file__).with_name("cm_transcript.txt")
 
 TIMED_OUT, NO_SERVICE, CONSUMER = 4, 8, 28  # reasons of a REJ
 REQ, MRA, REJ, REP, RTU, DREQ, DREP = range(0x10, 0x17)
@@ -38,7 +35,7 @@ def test_events_and_errors_are_those_of_linux(network, options, address):
     # librdmacm cannot free what the scenes leave on a closed channel.
     leaks = {"LSAN_OPTIONS": "detect_leaks=0"}
     output = host.run("cm_transcript", getattr(host, address), env=leaks).stdout
-    assert output.splitlines() == TRANSCRIPT.read_text().splitlines()
+    assert output.splitlines() == cm.TRANSCRIPT.read_text().splitlines()
 
 
 def test_ports_are_shared_out_between_processes(network):
@@ -184,14 +181,6 @@ def test_a_death_along_with_the_agents_is_heard_of(network):
     pair.server.kill_agent()
     client.process.kill()
     server.expect("DISCONNECTED")
-
-
-def make_interface_again(here, there):
-    here.ip("link delete eth0")
-    here.ip(f"link add eth0 index 300 up type veth peer name eth0 netns {there.pid}")
-    there.ip("link set eth0 up")
-    for host in here, there:
-        host.ip(f"address add {host.address}/24 dev eth0")
 
 
 def test_a_listener_with_no_device_outlives_its_interface(network):

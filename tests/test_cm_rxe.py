@@ -1,7 +1,6 @@
 """The connection manager against Linux's, over rxe in QEMU."""
 
 import re
-from pathlib import Path
 
 import pytest
 
@@ -25,9 +24,8 @@ def place(request, machines):
 
 
 def test_the_transcript_is_what_linux_prints(rxe):
-    recorded = Path(__file__).with_name("cm_transcript.txt").read_text()
     output = rxe.guest.run("cm_transcript", rxe.guest.address).stdout
-    assert output.splitlines() == recorded.splitlines()
+    assert output.splitlines() == cm.TRANSCRIPT.read_text().splitlines()
 
 
 @pytest.mark.parametrize("program", ["rping", "ucmatose", "udaddy"])

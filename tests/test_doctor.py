@@ -26,11 +26,6 @@ def wired(network):
     return host
 
 
-def packets_sent(host):
-    link, = json.loads(host.admin("ip", "-json", "-statistics", "link", "show", "eth0"))
-    return link["stats64"]["tx"]["packets"]
-
-
 @pytest.mark.parametrize("wrapper", [[], ["uhca", "run"]], ids=["plain", "preloaded"])
 def test_a_healthy_machine(host, wrapper):
     found = doctor(host, wrapper=wrapper)
@@ -86,7 +81,7 @@ def test_a_working_interface_is_examined_in_silence(network):
             "link set eth1 up", "link set eth0 up")
     wait_for_carrier(host, "eth0")
     found = doctor(host, "--netdev", "eth0", "--receive-buffer", "1GiB")
-    assert packets_sent(host) == 0
+    assert host.interface("eth0")["stats64"]["tx"]["packets"] == 0
     assert found["udp_port"]["verdict"] == found["segmentation"]["verdict"] == "ok"
     assert "::ffff:10.77.0.1" in found["addresses"]["text"]
     assert found["mtu"]["verdict"] == "slow" and "carry 1024 bytes" in found["mtu"]["text"]

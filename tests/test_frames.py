@@ -1,7 +1,6 @@
 """The links on which uhca makes whole frames: --link roce-v1 and --xdp."""
 
 import ipaddress
-import json
 import os
 import re
 import select
@@ -18,16 +17,13 @@ from harness import run_pair, wait_until
 from harness.network import ROCE_PORT, wait_for_carrier
 from harness.process import TIMEOUT, descriptors
 from harness.puppet import Opcode, Puppet, Status, connected, exchange
-from harness.roce import (ACKNOWLEDGE, NEXT_HEADER_BTH, ROCE_V1, SEND_ONLY, WRITE_ONLY, Capture,
-                          Impostor, bth, descriptor_in, icrc, is_roce, reth, socket_in, tshark,
-                          wire_counters)
-from harness.ways import LINKS, Pair, on_links
+from harness.roce import (ACKNOWLEDGE, CE, CNP, ETHERNET, NEXT_HEADER_BTH, ROCE_V1, SEND_ONLY,
+                          WRITE_ONLY, Capture, Impostor, assert_decoded, bth, descriptor_in,
+                          has_good_icrc, icrc, is_roce, reth, socket_in, wire_counters)
+from harness.ways import FRAMING_LINKS, LINKS, Pair, on_links
 from test_doctor import doctor
-from test_lossy_networks import CE, CNP
 
-ETHERNET = 14
 VLAN = b"\x81\x00"
-FRAMING_LINKS = "roce-v1", "xdp", "roce-v1-xdp"
 KERNEL = tuple(map(int, re.findall(r"\d+", os.uname().release)[:2]))
 TUNSETIFF, TAP_WITHOUT_PREFIX = 0x400454ca, 0x1002
 
@@ -84,7 +80,7 @@ fcntl.ioctl(made, {TUNSETIFF}, struct.pack("16sH22x", b"eth0", {TAP_WITHOUT_PREF
                 frame, tag = frame[:12] + frame[16:], int.from_bytes(frame[14:16], "big")
             packet = frame[ETHERNET + (40 if self._is_v1 else 28):]
             if is_roce(frame) and int.from_bytes(packet[5:8], "big") == Impostor.QPN:
-                assert icrc(frame[ETHERNET:-4]) == frame[-4:]
+                assert has_good_icrc(frame)
                 assert Ether(frame).dst == self.OUR_MAC
                 return tag, packet[0]
         return None
@@ -153,19 +149,15 @@ def test_other_decoders_agree(network, link, tmp_path):
     frames = capture.finish(tmp_path / "wire.pcap")
     for frame in frames:
         assert (frame[12:14] == ROCE_V1) == (link.gid_type == "RoCE v1")
-        assert icrc(frame[ETHERNET:-4]) == frame[-4:]
-    rows = [row.split("\t") for row in tshark(
-        tmp_path / "wire.pcap", "-Tfields", "-e", "infiniband.bth.opcode", "-e", "_ws.malformed",
-        "-e", "_ws.expert.message", "-e", "infiniband.grh.dgid", "-e", "ip.dst")]
-    assert len(rows) == len(frames)
-    assert [row for row in rows if row[1] or row[2]] == []
-    assert {int(row[0]) for row in rows} == {*range(0x15), *range(0x20, 0x2c), 0x64, 0x65}
-    assert {row[3].removeprefix("::ffff:") or row[4] for row in rows} == {
+        assert has_good_icrc(frame)
+    ends = assert_decoded(tmp_path / "wire.pcap", len(frames), "-e", "infiniband.grh.dgid",
+                          "-e", "ip.dst")
+    assert {gid.removeprefix("::ffff:") or address for gid, address in ends} == {
         host.address for host in hosts}
 
 
 def has_xdp_program(host):
-    return "xdp" in json.loads(host.admin("ip", "-json", "link", "show", "eth0"))[0]
+    return "xdp" in host.interface("eth0")
 
 
 def kernel_udp_packets(host):
@@ -249,7 +241,7 @@ def test_a_process_without_the_queues_takes_whole_batches(network):
     """While no XDP program is attached, a veth does not split them."""
     here, there = LINKS["xdp"].host(network), LINKS["udp"].host(network)
     network.cable(here, there)
-    index = json.loads(here.admin("ip", "-json", "link", "show", "eth0"))[0]["ifindex"]
+    index = here.interface("eth0")["ifindex"]
     with socket_in(here, socket.AF_UNIX, socket.SOCK_STREAM) as token:
         token.bind(f"\0uhca-xdp-{index}")  # as the process that has them would
         local, remote = connected(here, there)

@@ -8,8 +8,7 @@ from pathlib import Path
 import pytest
 
 from harness import dropped_packets, wait_until
-
-PYTHON = "/usr/bin/python3"
+from harness.stage import PYTHON
 
 READ_OWN_MEMORY = """
 import ctypes, os

@@ -19,11 +19,11 @@ import test_ucx
 import test_verbs_rules
 import test_xrc
 from harness import cm, run_pair, wait_until
+from harness.network import make_interface_again
 from harness.puppet import Event, Opcode, Puppet, Status, connected, exchange
 from harness.roce import IPV6_GID, wire_counters
-from harness.ways import on_links
+from harness.ways import FRAMING_LINKS, on_links
 
-FRAMING_LINKS = ["roce-v1", "xdp", "roce-v1-xdp"]
 ROCE_LINKS = ["udp", *FRAMING_LINKS]
 # RoCEv1 through AF_XDP adds little to these two. iWARP has only RC, and only through librdmacm.
 MAIN_LINKS = ["roce-v1", "xdp"]
@@ -216,11 +216,7 @@ def test_an_interface_that_is_made_again_carries_traffic(network, link):
     here, there = link.two_hosts(network)
     local, remote = connected(here, there)
     exchange(local, remote)
-    here.ip("link delete eth0")
-    here.ip(f"link add eth0 index 300 up type veth peer name eth0 netns {there.pid}")
-    there.ip("link set eth0 up")
-    for host in here, there:
-        host.ip(f"address add {host.address}/24 dev eth0")
+    make_interface_again(here, there)
     exchange(local, remote)
 
 

@@ -10,13 +10,12 @@ from bench import conditions, rows
 from bench.conditions import FAR_ADDRESS, FAR_PORT, NEAR_ADDRESS, NEAR_PORT, Condition, add_rule
 from harness import dropped_packets, run_pair, wait_until
 from harness.puppet import Opcode, Puppet, Status
-from harness.roce import (ACKNOWLEDGE, NAK_SEQUENCE, SEND_ONLY, UD, Capture, Impostor, bth, tshark,
-                          wire_counters)
+from harness.roce import (ACKNOWLEDGE, CE, CNP, ECT, NAK_SEQUENCE, SEND_ONLY, UD, Capture, Impostor,
+                          bth, tshark, wire_counters)
 from harness.ways import Pair, two_hosts
 
 CHECK = "checking_pair", "--types", "rc", "--max-size", "300K", "--rounds", 5
-CNP, SELECTIVE_ACK = 0x81, 0xd1
-ECT, CE = 2, 3
+SELECTIVE_ACK = 0xd1
 MIB = 1 << 20
 
 

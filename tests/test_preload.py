@@ -5,7 +5,8 @@ import subprocess
 
 import pytest
 
-PYTHON = "/usr/bin/python3"
+from harness.stage import PYTHON
+
 FILE = "/sys/class/infiniband/uhca0/node_type"
 LINK = "/dev/infiniband/uverbs0"
 

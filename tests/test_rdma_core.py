@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from harness import rdma_core
-from harness.stage import CHECKOUT
+from harness.stage import CHECKOUT, PYTHON
 from harness.ways import two_hosts
 
 DEVICE = "--dev", "uhca0", "--gid", 1
@@ -54,7 +54,7 @@ def has_huge_pages():
 @pytest.mark.parametrize("netdev", [False, True], ids=["one-host", "netdev"])
 def test_all_pass_but_the_known_skips(network, scripts, netdev):
     host = two_hosts(network).server if netdev else network.host()
-    host.run(rdma_core.PYTHON, scripts / "neutral_tests.py", *DEVICE, timeout=120)
+    host.run(PYTHON, scripts / "neutral_tests.py", *DEVICE, timeout=120)
     outcomes = json.loads((host.directory / "outcomes.json").read_text())
     skips = UNSUPPORTED + ([] if has_huge_pages() else NEED_HUGE_PAGES)
     assert {name: outcome for name, outcome in outcomes.items() if outcome != "pass"} == \
@@ -69,8 +69,7 @@ def test_the_manual_accounts_for_every_skip():
 
 
 def repeat_odp_while_unmapping(host, scripts, rounds):
-    report = host.run(rdma_core.PYTHON, scripts / "odp_while_unmapping.py", rounds, *DEVICE,
-                      timeout=300)
+    report = host.run(PYTHON, scripts / "odp_while_unmapping.py", rounds, *DEVICE, timeout=300)
     assert report.stdout == "15 pass 2 skip 0 fail\n" * rounds
 
 

@@ -7,14 +7,8 @@ import re
 import pytest
 
 from harness import wait_until
-from harness.puppet import Opcode, Puppet, QpType, Status
+from harness.puppet import Opcode, Puppet, QpType, Status, connected
 from harness.stage import CHECKOUT
-
-
-def connected(host):
-    initiator, target = Puppet(host), Puppet(host)
-    initiator.connect(target)
-    return initiator, target
 
 
 def processes(host):
@@ -53,7 +47,7 @@ def test_mistakes_are_reported(host):
 
 
 def test_it_reads_stopped_processes(host):
-    initiator, target = connected(host)
+    initiator, target = connected(host, host)
     numbers = initiator.qpn(), target.qpn()
     assert initiator.perform(Opcode.WRITE, 12345, target.register(0, 20000)) == Status.SUCCESS
     for puppet in initiator, target:
@@ -103,7 +97,7 @@ def test_it_shows_the_gid_and_what_limits_the_mtu(network, options, arguments, m
 
 
 def test_it_shows_a_queue_full_of_unsignaled_writes(host):
-    initiator, target = connected(host)
+    initiator, target = connected(host, host)
     region = target.register(0, 8)
 
     def queues(puppet):
@@ -135,7 +129,7 @@ def test_a_qp_without_a_peer_has_no_path(host):
 
 
 def test_the_dead_are_not_shown(host):
-    survivor, victim = connected(host)
+    survivor, victim = connected(host, host)
     victim.process.kill()
     assert set(processes(host)) == {survivor.process.pid}
 
@@ -166,7 +160,7 @@ def test_a_programs_name_stays_text(host, stage, name):
 
 
 def test_the_manual_has_every_key(host):
-    connected(host)
+    connected(host, host)
     manual = "".join((CHECKOUT / f"docs/{page}.md").read_text() for page in ("monitoring", "roce"))
     keys = keys_in(host.status())
     assert "direct_bytes" in keys

@@ -1,6 +1,5 @@
 """Hosts that reach each other with --netdev. test_links.py has what holds on every link."""
 
-import json
 import signal
 import socket
 
@@ -32,8 +31,7 @@ def test_perftest_passes_with_two_percent_loss(network, program):
 
 
 def bytes_sent(host):
-    return json.loads(host.admin("ip", "-json", "-stats", "link", "show", "eth0"))[0][
-        "stats64"]["tx"]["bytes"]
+    return host.interface("eth0")["stats64"]["tx"]["bytes"]
 
 
 @pytest.mark.parametrize("qps", [1, 64])

@@ -6,10 +6,8 @@ from scapy.layers.inet import IP
 from scapy.layers.l2 import Ether
 
 from harness import run_pair
-from harness.roce import ACKNOWLEDGE, IPV4_GID, IPV6_GID, Capture, icrc, tshark
-
-ETHERNET = 14
-ECT = 2
+from harness.roce import (ACKNOWLEDGE, ECT, ETHERNET, IPV4_GID, IPV6_GID, Capture, assert_decoded,
+                          has_good_icrc)
 
 
 def record(network, path, *command, options=()):
@@ -29,7 +27,7 @@ def test_other_decoders_agree(network, tmp_path, gid_index, options):
     frames = record(network, path, "checking_pair", "-g", gid_index, "--types", "rc,uc,ud",
                     "--min-size", 1, "--max-size", 5000, "--rounds", 2, options=options)
     for frame in frames:
-        assert icrc(frame[ETHERNET:-4]) == frame[-4:]
+        assert has_good_icrc(frame)
 
     if gid_index == IPV4_GID:
         # scapy is slow, so it gets one packet of each opcode with each IPv4 ID.
@@ -39,12 +37,8 @@ def test_other_decoders_agree(network, tmp_path, gid_index, options):
         assert all(packet[IP].flags == "DF" for packet in packets)
         assert (max(packet[IP].id for packet in packets) > 0) == (options == [])
 
-    rows = [row.split("\t") for row in tshark(path, "-Tfields", "-e", "infiniband.bth.opcode",
-                                              "-e", "_ws.malformed", "-e", "_ws.expert.message")]
-    assert len(rows) == len(frames)
-    # It takes some ephemeral ports for traceroute's.
-    assert [row for row in rows if row[1] or (row[2] and "traceroute" not in row[2])] == []
-    assert {int(row[0]) for row in rows} == {*range(0x15), *range(0x20, 0x2c), 0x64, 0x65}
+    # tshark takes some ephemeral ports for traceroute's.
+    assert_decoded(path, len(frames), excused="traceroute")
 
 
 def test_the_traffic_class_reaches_the_ip_header(network, tmp_path):

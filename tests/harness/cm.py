@@ -8,9 +8,12 @@ from pathlib import Path
 
 from .process import finish
 from .rxe import Guest
+from .stage import CHECKOUT
 
 PORT = 7174
 FIRST_LISTENER_LOCK = 1 << 62  # see src/control/cm_registry.c
+# What Linux prints. test_cm_rxe.py checks that it still does.
+TRANSCRIPT = CHECKOUT / "tests/cm_transcript.txt"
 
 Policy = IntEnum("Policy", "ACCEPT REJECT KEEP_WAITING READ_NO_EVENTS", start=0)
 

@@ -9,7 +9,7 @@ from .ways import one_host, two_hosts
 
 LINK = "--link", "iwarp"
 REQUEST, REPLY = b"MPA ID Req Frame", b"MPA ID Rep Frame"
-MARKERS, CRC, REJECT, ENHANCED = 0x80, 0x40, 0x20, 0x10
+CRC, REJECT, ENHANCED = 0x40, 0x20, 0x10
 WRITE, READ_REQUEST, READ_RESPONSE, SEND, TERMINATE = 0, 1, 2, 3, 7
 PEER_TO_PEER = READY_BY_WRITE = 0x8000
 

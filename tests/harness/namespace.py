@@ -1,5 +1,6 @@
 """Network namespaces, for root and for an ordinary user alike."""
 
+import json
 import os
 import signal
 import subprocess
@@ -76,6 +77,10 @@ class Namespace:
 
     def ip(self, *lines):
         self.admin("ip", "-batch", "-", input="\n".join(lines) + "\n")
+
+    def interface(self, name):
+        """As `ip link` describes it, with its statistics."""
+        return json.loads(self.admin("ip", "-json", "-stats", "link", "show", name))[0]
 
     def sockets(self, *protocols):
         """The rows of /proc/net/PROTOCOL, each split into its columns."""

@@ -90,9 +90,16 @@ def add_veth(first, first_name, second, second_name, mtu):
 
 
 def wait_for_carrier(namespace, netdev):
-    def state():
-        return json.loads(namespace.admin("ip", "-json", "link", "show", netdev))[0]["operstate"]
-    wait_until(lambda: state() == "UP", f"a carrier on {netdev}")
+    wait_until(lambda: namespace.interface(netdev)["operstate"] == "UP", f"a carrier on {netdev}")
+
+
+def make_interface_again(here, there):
+    """Replaces the cable between two hosts by one with other indices and the same IPv4 ends."""
+    here.ip(f"link delete {NETDEV}")
+    here.ip(f"link add {NETDEV} index 300 up type veth peer name {NETDEV} netns {there.pid}")
+    there.ip(f"link set {NETDEV} up")
+    for host in here, there:
+        host.ip(f"address add {host.address}/24 dev {NETDEV}")
 
 
 def drop_at_random(namespace, ports, loss):

@@ -9,7 +9,6 @@ from .stage import CHECKOUT
 
 PACKAGE = "python3-pyverbs"
 PLACE = Path("usr/share/doc/rdma-core/tests")
-PYTHON = "/usr/bin/python3"
 
 
 def has_tests(root):

@@ -17,13 +17,15 @@ from .process import TIMEOUT
 
 IPV4_GID, IPV6_GID = 1, 2
 
-SEND_FIRST, SEND_MIDDLE, SEND_LAST, SEND_ONLY = 0x00, 0x01, 0x02, 0x04
-WRITE_FIRST, WRITE_MIDDLE, WRITE_LAST, WRITE_ONLY = 0x06, 0x07, 0x08, 0x0a
+SEND_MIDDLE, SEND_ONLY = 0x01, 0x04
+WRITE_FIRST, WRITE_LAST, WRITE_ONLY = 0x06, 0x08, 0x0a
 READ_REQUEST, READ_RESPONSE_ONLY, ACKNOWLEDGE, FETCH_ADD = 0x0c, 0x10, 0x11, 0x14
-UC, UD = 0x20, 0x60
+UC, UD, CNP = 0x20, 0x60, 0x81
 VENDOR_CLASSES = range(0x30, 0x50)
 NAK_SEQUENCE, NAK_INVALID_REQUEST, NAK_REMOTE_ACCESS = 0x60, 0x61, 0x62
 
+ETHERNET = 14  # the length of its header
+ECT, CE = 2, 3
 UDP_NO_CHECK6_TX, UDP_SEGMENT = 101, 103
 ROCE_V1, NEXT_HEADER_BTH = b"\x89\x15", 0x1b
 
@@ -65,6 +67,10 @@ def icrc(datagram):
     return zlib.crc32(b"\xff" * 8 + data).to_bytes(4, "little")
 
 
+def has_good_icrc(frame):
+    return icrc(frame[ETHERNET:-4]) == frame[-4:]
+
+
 def bth(opcode, qpn, psn=0, flags=0, pkey=0xffff):
     """It always asks for an ACK."""
     return struct.pack("!BBHII", opcode, flags, pkey, qpn, 1 << 31 | psn)
@@ -82,6 +88,20 @@ def tshark(path, *arguments):
                            "--disable-heuristic", "mellanox_eoib",
                            *(f"--disable-protocol={name}" for name in guessers), *arguments],
                           capture_output=True, text=True, check=True).stdout.splitlines()
+
+
+def assert_decoded(path, count, *arguments, excused=None):
+    """tshark finds so many packets, every opcode of RC, UC and UD, and nothing to remark on.
+
+    Returns each packet's values of the fields that the arguments add.
+    """
+    rows = [row.split("\t") for row in tshark(
+        path, "-Tfields", "-e", "infiniband.bth.opcode", "-e", "_ws.malformed",
+        "-e", "_ws.expert.message", *arguments)]
+    assert len(rows) == count
+    assert [row for row in rows if row[1] or (row[2] and not (excused and excused in row[2]))] == []
+    assert {int(row[0]) for row in rows} == {*range(0x15), *range(0x20, 0x2c), 0x64, 0x65}
+    return [row[3:] for row in rows]
 
 
 def wire_counters(host):

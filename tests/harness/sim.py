@@ -2,12 +2,11 @@
 
 import csv
 import json
-import os
 import subprocess
 
-from .stage import CHECKOUT
+from .stage import BUILD, CHECKOUT
 
-UHCA = CHECKOUT / os.environ.get("UHCA_BUILD", "build") / "uhca"
+UHCA = BUILD / "uhca"
 SCENARIOS = CHECKOUT / "examples/scenarios"
 INPUTS = CHECKOUT / "tests/fuzz/corpus/inputs"
 

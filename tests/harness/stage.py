@@ -7,6 +7,8 @@ import tempfile
 from pathlib import Path
 
 CHECKOUT = Path(__file__).resolve().parents[2]
+BUILD = CHECKOUT / os.environ.get("UHCA_BUILD", "build")
+PYTHON = "/usr/bin/python3"
 SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 IS_ROOT = os.geteuid() == 0
 
@@ -22,7 +24,7 @@ class Stage:
     def __init__(self):
         self.uid = unused_uid() if IS_ROOT else os.geteuid()
         self.gid = self.uid if IS_ROOT else os.getegid()
-        self.build = CHECKOUT / os.environ.get("UHCA_BUILD", "build")
+        self.build = BUILD
         # Not under TMPDIR, which may be private, or too long for a socket's name.
         self.directory = Path(tempfile.mkdtemp(prefix="uhca-test-", dir="/tmp"))
         self.directory.chmod(0o755)

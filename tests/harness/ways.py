@@ -58,6 +58,7 @@ LINKS = {
     "roce-v1-xdp": Link(("--link", "roce-v1", "--xdp"), XDP_CAPABILITIES, "xdp", "RoCE v1"),
     "iwarp": Link(("--link", "iwarp"), (), "tcp", ""),
 }
+FRAMING_LINKS = "roce-v1", "xdp", "roce-v1-xdp"  # on which uhca makes whole frames
 
 
 def on_links(*quick, full=()):
