@@ -216,4 +216,4 @@ def test_tshark_accepts_the_stream(network, tmp_path, options):
     # RFC 7306 5.2.1: a plain FetchAdd has no add mask, and a plain CmpSwap has both of its masks.
     for field, value in ("Add Mask", 0), ("Swap Mask", 2**64 - 1), ("Compare Mask", 2**64 - 1):
         assert {int(each, 0) for each in re.findall(rf"{field}: (\w+)", text)} == {value}
-    assert all(int(each, 0) % 8 == 0 for each in re.findall(r"Remote Tagged Offset: (\w+)", text))
+    assert {int(each, 0) % 8 for each in re.findall(r"Remote Tagged Offset: (\w+)", text)} == {0}

@@ -93,8 +93,8 @@ def test_migreq_is_accepted_set_or_clear(scene):
     assert qp.peek(START, 8) == b"goodalso"
 
 
-def test_udp_checksum_zero_is_accepted_over_ipv6(network):
-    scene = Scene(network, ipv6=True)
+@pytest.mark.parametrize("scene", ["ipv6"], indirect=True)
+def test_udp_checksum_zero_is_accepted_over_ipv6(scene):
     qp = scene.puppet()
     scene.peer.omit_checksums()
     scene.peer.send(write(qp))
