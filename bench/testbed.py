@@ -150,8 +150,7 @@ class Testbed:
                  mtu: int = MTU) -> None:
         self.unread_figures: dict[object, dict[str, float]] = {}  # of runs that give several
         self._stack = stack
-        self._routed: dict[Condition, Testbed] = {}
-        self._cabled: dict[int, Testbed] = {}
+        self._others: dict[tuple[Condition | None, int], Testbed] = {}
         self.cpus = choose_cpus()
         self.pinned = pinned
         self._last_port = 18600
@@ -170,17 +169,18 @@ class Testbed:
         self._env["TMPDIR"] = stack.enter_context(
             tempfile.TemporaryDirectory(prefix="uhca-bench-", ignore_cleanup_errors=True))
 
+    def _other(self, condition: Condition | None, mtu: int) -> "Testbed":
+        if (condition, mtu) not in self._others:
+            self._others[condition, mtu] = Testbed(self._stack, self.pinned, condition, mtu)
+        return self._others[condition, mtu]
+
     def routed(self, condition: Condition) -> "Testbed":
         """Another testbed, whose wire crosses a router."""
-        if condition not in self._routed:
-            self._routed[condition] = Testbed(self._stack, self.pinned, condition)
-        return self._routed[condition]
+        return self._other(condition, MTU)
 
     def cabled(self, mtu: int) -> "Testbed":
         """Another testbed, whose wire has that MTU."""
-        if mtu not in self._cabled:
-            self._cabled[mtu] = Testbed(self._stack, self.pinned, mtu=mtu)
-        return self._cabled[mtu]
+        return self._other(None, mtu)
 
     def server_host(self, wire: bool) -> Host:
         if not wire:
