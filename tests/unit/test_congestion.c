@@ -11,7 +11,7 @@ enum { MTU = 4096 };
 static struct congestion congestion;
 static struct round_trip trip;
 
-#define assert_rate(gigabits) assert_float_equal((congestion.rate / GIGABIT), (gigabits), 1e-4)
+#define assert_rate(gigabits) assert_within(congestion.rate / GIGABIT, gigabits, 1e-4)
 
 static void start_with(struct congestion_params params)
 {
@@ -85,7 +85,7 @@ TEST(dcqcn_hurries_only_when_both_the_timer_and_the_byte_counter_say_so)
     congestion_expire(&congestion, SECOND + 7 * 55 * MICROSECOND);
     for (int step = 0; step < 7; step++)
         congestion_sent(&congestion, 1, 10000000, false, SECOND + 7 * 55 * MICROSECOND);
-    assert_float_equal(congestion.state.dcqcn.target / GIGABIT, 12.5 + 8 * 0.04 + 0.4 + 0.8, 1e-4);
+    assert_within(congestion.state.dcqcn.target / GIGABIT, 12.5 + 8 * 0.04 + 0.4 + 0.8, 1e-4);
 }
 
 TEST(connectx_spaces_its_cuts_and_keeps_its_target_through_them)
@@ -104,7 +104,7 @@ TEST(connectx_spaces_its_cuts_and_keeps_its_target_through_them)
 
     congestion_notified(&congestion, SECOND + 305 * MICROSECOND);
     congestion_expire(&congestion, SECOND + (305 + 3 * 300) * MICROSECOND);
-    assert_float_equal(congestion.state.dcqcn.target / GIGABIT, rate + 0.005 + 0.05, 1e-4);
+    assert_within(congestion.state.dcqcn.target / GIGABIT, rate + 0.005 + 0.05, 1e-4);
 }
 
 TEST(a_first_mark_draws_a_cnp_at_once_and_later_ones_wait_for_the_interval)

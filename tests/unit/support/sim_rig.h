@@ -44,7 +44,3 @@ const struct results *sim_complete(struct sim_rig *rig);
 // Of a completed flow.
 uint64_t sim_time_taken(const struct sim_rig *rig, uint32_t flow);
 double sim_goodput(const struct sim_rig *rig, uint32_t flow); // in per cent of RIG_RATE
-
-// The tolerance is a fraction of what is expected.
-#define assert_near(value, expected, tolerance)                                                    \
-    assert_float_equal((double)(value) / (double)(expected), 1, tolerance)
