@@ -1,4 +1,5 @@
 // The client and a real agent, in a runtime directory of the test's own.
+#include "support/refused_call.h"
 #include "support/unit.h"
 
 #include "control/call.h"
@@ -10,8 +11,6 @@
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
-#include <linux/filter.h>
-#include <linux/seccomp.h>
 #include <poll.h>
 #include <pthread.h>
 #include <signal.h>
@@ -295,18 +294,9 @@ TEST(death_is_announced_even_if_a_child_keeps_the_connection)
 // The agent inherits its starter's seccomp filter.
 static bool start_agent_without_pidfd(void)
 {
-    struct sock_filter steps[] = {
-        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
-        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_pidfd_open, 0, 1),
-        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | ENOSYS),
-        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
-    };
-    struct sock_fprog filter = {ARRAY_SIZE(steps), steps};
     char stem[PATH_MAX];
 
-    return !prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) &&
-           !prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &filter) &&
-           !control_hold_agent(stem, sizeof stem);
+    return refuse_system_call(SYS_pidfd_open, ENOSYS) && !control_hold_agent(stem, sizeof stem);
 }
 
 TEST(death_is_announced_without_pidfd_too)

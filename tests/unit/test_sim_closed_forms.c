@@ -16,12 +16,6 @@ static void pair(enum sim_link link)
     rig_link(&rig.net, 0, rig_add(&rig.net, NODE_HOST));
 }
 
-static void star(enum sim_link link, unsigned hosts)
-{
-    sim_init(&rig, link);
-    rig_star(&rig.net, hosts);
-}
-
 TEST(goodput_is_what_each_protocols_headers_leave)
 {
     static const struct {
@@ -41,7 +35,7 @@ TEST(goodput_is_what_each_protocols_headers_leave)
 
     for (size_t i = 0; i < ARRAY_SIZE(protocols); i++) {
         for (size_t m = 0; m < 4 && protocols[i].mtus[m]; m++) {
-            star(protocols[i].link, 2);
+            sim_star(&rig, protocols[i].link, 2);
             sim_set_links(&rig, 10 * PS_PER_NS, 0);
             rig.scenario.mtu = protocols[i].mtus[m];
             rig.scenario.uses_grh = rig.scenario.uses_ipv6 = protocols[i].has_long_header;
@@ -65,7 +59,7 @@ TEST(a_vlan_tag_costs_four_bytes_and_an_untagged_fpdu_four_more)
 
 TEST(one_packet_takes_its_links_and_its_acks_time)
 {
-    star(SIM_ROCE, 2);
+    sim_star(&rig, SIM_ROCE, 2);
     sim_flow(&rig, 0, 1, 1000);
     sim_complete(&rig);
     assert_int_equal(sim_time_taken(&rig, 0), 4 * PS_PER_US + 2 * 80 * (1000 + 82 + 16 + 86));
@@ -73,7 +67,7 @@ TEST(one_packet_takes_its_links_and_its_acks_time)
 
 static uint64_t drops_with_headroom(uint64_t headroom)
 {
-    star(SIM_ROCE, 9);
+    sim_star(&rig, SIM_ROCE, 9);
     rig.net.config.ethernet.pfc.headroom = headroom;
     rig.net.config.ethernet.pfc.xoff = 50000;
     for (uint32_t host = 1; host < 9; host++)
@@ -92,7 +86,7 @@ TEST(headroom_of_a_round_trip_and_two_frames_loses_nothing_and_half_of_it_does)
 
 TEST(a_queue_settles_at_its_dynamic_threshold)
 {
-    star(SIM_ROCE, 5);
+    sim_star(&rig, SIM_ROCE, 5);
     rig.net.config.ethernet.pfc.lossless = 0;
     rig.net.config.ethernet.buffer = MB;
     rig.net.config.ethernet.lossy_alpha = 0.5;
@@ -218,7 +212,7 @@ TEST(hashed_flows_collide_as_balls_in_bins_do)
 
 TEST(a_lossless_incast_takes_the_time_of_its_bytes_on_the_last_link)
 {
-    star(SIM_ROCE, 65);
+    sim_star(&rig, SIM_ROCE, 65);
     for (uint32_t host = 1; host <= 64; host++)
         sim_flow(&rig, host, 0, 2 * MB);
     assert_in_range(sim_complete(&rig)->finish, 10445 * PS_PER_US, 10455 * PS_PER_US);
@@ -230,7 +224,7 @@ TEST(a_lossless_incast_takes_the_time_of_its_bytes_on_the_last_link)
 
 static void ring_collective(unsigned ranks, unsigned steps, struct collective *collective)
 {
-    star(SIM_ROCE, ranks);
+    sim_star(&rig, SIM_ROCE, ranks);
     for (unsigned step = 0; step < steps; step++) {
         for (unsigned rank = 0; rank < ranks; rank++) {
             struct flow *flow = sim_flow(&rig, rank, (rank + 1) % ranks, collective->size / ranks);

@@ -7,12 +7,6 @@ static struct sim_rig rig;
 #define assert_outcome(flow, name)                                                                 \
     assert_string_equal(flow_outcome_names[rig.results.flows[flow].outcome], name)
 
-static void star(enum sim_link link, unsigned hosts)
-{
-    sim_init(&rig, link);
-    rig_star(&rig.net, hosts);
-}
-
 static void ring(enum sim_link link, uint64_t ack_timeout)
 {
     sim_init(&rig, link);
@@ -70,7 +64,7 @@ TEST(up_down_routing_avoids_a_deadlock_and_a_watchdog_breaks_one)
 
 static void storm(enum sim_link link, uint64_t end)
 {
-    star(link, 4);
+    sim_star(&rig, link, 4);
     sim_flow(&rig, 1, 0, 10 * MB);
     sim_flow(&rig, 2, 3, MB)->start = 40 * PS_PER_MS;
     sim_event(&rig, (struct scenario_event){
@@ -96,7 +90,7 @@ TEST(a_storm_stalls_only_its_flows_and_only_while_it_lasts)
 TEST(a_long_timeout_is_not_taken_for_a_stall)
 {
     for (enum sim_link link = 0; link < SIM_LINK_COUNT; link++) {
-        star(link, 2);
+        sim_star(&rig, link, 2);
         sim_set_links(&rig, PS_PER_US, 1);
         rig.scenario.ack_timeout = 200 * PS_PER_MS;
         rig.scenario.probe_timeout = 0;
@@ -112,7 +106,7 @@ TEST(a_long_timeout_is_not_taken_for_a_stall)
 TEST(a_dead_link_uses_up_the_retries)
 {
     for (enum sim_link link = 0; link < SIM_LINK_COUNT; link++) {
-        star(link, 2);
+        sim_star(&rig, link, 2);
         sim_set_links(&rig, PS_PER_US, 1);
         sim_flow(&rig, 0, 1, 100);
         sim_after(&rig, sim_flow(&rig, 1, 0, 100), &rig.flows[0], FLOW_RECEIVED);
@@ -170,7 +164,7 @@ TEST(a_partition_needs_both_hosts_and_one_full_member)
     struct partition_member members[] = {{0, true}, {1, false}, {2, false}};
     struct partition partition = {.pkey = 0x12, .member_count = 3, .members = members};
 
-    star(SIM_IB, 4);
+    sim_star(&rig, SIM_IB, 4);
     rig.scenario.partitions = &partition;
     rig.scenario.partition_count = 1;
     sim_flow(&rig, 1, 0, 100)->pkey = 0x12;
@@ -185,7 +179,7 @@ TEST(a_partition_needs_both_hosts_and_one_full_member)
 
 TEST(a_service_level_without_a_lane_is_named)
 {
-    star(SIM_IB, 2);
+    sim_star(&rig, SIM_IB, 2);
     rig.net.config.infiniband.lane_of_level[5] = MANAGEMENT_LANE;
     sim_flow(&rig, 0, 1, MB)->priority = 5;
     sim_run(&rig);
@@ -199,7 +193,7 @@ static bool until_half(UNUSED void *context, const struct simulation_progress *p
 
 TEST(a_time_limit_or_the_observer_cuts_a_run_short)
 {
-    star(SIM_ROCE, 2);
+    sim_star(&rig, SIM_ROCE, 2);
     sim_flow(&rig, 0, 1, 100 * MB);
     rig.scenario.time_limit = PS_PER_MS;
     assert_int_equal(sim_run(&rig)->ended_by, RUN_TIME_LIMIT);
@@ -207,7 +201,7 @@ TEST(a_time_limit_or_the_observer_cuts_a_run_short)
     assert_near(rig.results.delivered, 12.5 * MB * 0.9804, 0.005);
     assert_outcome(0, "cut_short");
 
-    star(SIM_ROCE, 2);
+    sim_star(&rig, SIM_ROCE, 2);
     sim_flow(&rig, 0, 1, 100 * MB);
     rig.observer.progress = until_half;
     assert_int_equal(sim_run(&rig)->ended_by, RUN_INTERRUPTED);

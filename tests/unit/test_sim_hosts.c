@@ -5,15 +5,9 @@
 
 static struct sim_rig rig;
 
-static void star(enum sim_link link, unsigned hosts)
-{
-    sim_init(&rig, link);
-    rig_star(&rig.net, hosts);
-}
-
 static void servers(enum sim_link link, unsigned hosts)
 {
-    star(link, hosts);
+    sim_star(&rig, link, hosts);
     host_model_defaults(&rig.scenario.host);
 }
 
@@ -46,7 +40,7 @@ TEST(a_flow_that_is_alone_takes_its_ideal_time)
 
 TEST(a_write_pays_for_four_adapters_and_four_crossings_of_pcie)
 {
-    star(SIM_ROCE, 2);
+    sim_star(&rig, SIM_ROCE, 2);
     rig.scenario.host.adapter_latency = 100 * PS_PER_NS;
     rig.scenario.host.pcie_latency = 1000 * PS_PER_NS;
     sim_flow(&rig, 0, 1, 64);
@@ -56,14 +50,14 @@ TEST(a_write_pays_for_four_adapters_and_four_crossings_of_pcie)
 
 TEST(pcie_limits_a_sender_and_makes_a_receiver_pause_or_drop)
 {
-    star(SIM_ROCE, 2);
+    sim_star(&rig, SIM_ROCE, 2);
     rig.scenario.host.pcie_rate = 60 * GIGABIT;
     sim_flow(&rig, 0, 1, 20 * MB);
     assert_int_equal(sim_complete(&rig)->pause_frames, 0);
     assert_near(sim_goodput(&rig, 0), 60, 0.005);
 
     for (int is_lossless = 0; is_lossless < 2; is_lossless++) {
-        star(SIM_ROCE, 3);
+        sim_star(&rig, SIM_ROCE, 3);
         rig.scenario.host.pcie_rate = 40 * GIGABIT;
         rig.net.config.ethernet.pfc.lossless *= is_lossless;
         sim_flow(&rig, 1, 0, 5 * MB);
@@ -97,7 +91,7 @@ TEST(kernel_tcp_goes_as_fast_as_its_cores_copy)
 
 TEST(tcp_sends_one_window_in_each_round_trip)
 {
-    star(SIM_TCP, 2);
+    sim_star(&rig, SIM_TCP, 2);
     sim_set_links(&rig, 250 * PS_PER_US, 0);
     rig.scenario.host.tcp_window = 100 * 8960;
     sim_flow(&rig, 0, 1, 100 * 100 * 8960);
@@ -130,7 +124,7 @@ TEST(gpu_memory_costs_copies_unless_the_adapter_reaches_it)
 
 static const struct results *two_to_one(bool uses_dctcp)
 {
-    star(SIM_TCP, 3);
+    sim_star(&rig, SIM_TCP, 3);
     rig.scenario.uses_dctcp = uses_dctcp;
     rig.net.config.ethernet.pfc.lossless = 0;
     rig.net.config.ethernet.queue_limit = MB / 2;
@@ -159,7 +153,7 @@ TEST(cubic_fills_the_buffer_and_dctcp_keeps_the_queue_at_its_threshold)
 // paths.
 TEST(tcp_under_random_loss_follows_the_square_root_law)
 {
-    star(SIM_TCP, 2);
+    sim_star(&rig, SIM_TCP, 2);
     sim_set_links(&rig, 250 * PS_PER_US, 0);
     sim_flow(&rig, 0, 1, 400 * MB);
     fabric_host(sim_start(&rig), 0)->ports[1].loss = 0.0015;
@@ -175,7 +169,7 @@ TEST(each_congestion_control_spares_an_incast_its_queue)
     uint64_t uncontrolled = 0;
 
     for (size_t i = 0; i < ARRAY_SIZE(algorithms); i++) {
-        star(algorithms[i] == CONGESTION_IB ? SIM_IB : SIM_ROCE, 5);
+        sim_star(&rig, algorithms[i] == CONGESTION_IB ? SIM_IB : SIM_ROCE, 5);
         sim_control(&rig, algorithms[i]);
         for (uint32_t host = 1; host < 5; host++)
             sim_flow(&rig, host, 0, 10 * MB)->operation = host % FLOW_OPERATION_COUNT;
@@ -250,7 +244,7 @@ static void assert_nothing_is_resent(void)
 TEST(a_crowded_port_or_a_slow_link_causes_no_timeout)
 {
     for (enum recovery recovery = RECOVERY_GO_BACK_N; recovery <= RECOVERY_SELECTIVE; recovery++) {
-        star(SIM_ROCE, 2);
+        sim_star(&rig, SIM_ROCE, 2);
         rig.net.config.ethernet.pfc.lossless = 0;
         rig.scenario.recovery = recovery;
         for (int i = 0; i < 400; i++)
@@ -258,7 +252,7 @@ TEST(a_crowded_port_or_a_slow_link_causes_no_timeout)
         assert_nothing_is_resent();
     }
     for (enum sim_link link = 0; link <= SIM_IWARP; link++) {
-        star(link, 9);
+        sim_star(&rig, link, 9);
         for (uint32_t host = 0; host < 9; host++)
             rig.net.topology.links[host].rate = GIGABIT / 100;
         for (uint32_t host = 1; host < 9; host++)
@@ -269,7 +263,7 @@ TEST(a_crowded_port_or_a_slow_link_causes_no_timeout)
 
 TEST(a_flow_can_be_longer_than_a_message)
 {
-    star(SIM_IB, 2);
+    sim_star(&rig, SIM_IB, 2);
     sim_flow(&rig, 0, 1, GIB + 1);
     assert_int_equal(sim_complete(&rig)->data_packets, GIB / 4096 + 1);
     assert_in_range(rig.results.series.count, SERIES_MAX_SAMPLES / 2, SERIES_MAX_SAMPLES);

@@ -1,4 +1,5 @@
 // The UDP link, on the loopback interface of a network namespace of the test's own.
+#include "support/refused_call.h"
 #include "support/unit.h"
 
 #include "link/udp_group.h"
@@ -8,15 +9,12 @@
 #include "link/udp_socket.h"
 
 #include <errno.h>
-#include <linux/filter.h>
-#include <linux/seccomp.h>
 #include <net/if.h>
 #include <poll.h>
 #include <pthread.h>
 #include <sched.h>
 #include <stdio.h>
 #include <sys/ioctl.h>
-#include <sys/prctl.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -143,15 +141,7 @@ TEST(packets_arrive_intact_and_in_batches)
 
 static void *send_without_sendmsg(void *unused UNUSED)
 {
-    struct sock_filter code[] = {
-        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
-        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_sendmsg, 0, 1),
-        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | EIO),
-        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
-    };
-
-    if (prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0 &&
-        prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &(struct sock_fprog){4, code}) == 0)
+    if (refuse_system_call(SYS_sendmsg, EIO))
         send_packets(IPV4_ROUTE, 0x070011, 20, 4096);
     return NULL;
 }

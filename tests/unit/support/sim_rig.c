@@ -30,6 +30,12 @@ void sim_init(struct sim_rig *rig, enum sim_link link)
     host_model_make_ideal(&rig->scenario.host);
 }
 
+void sim_star(struct sim_rig *rig, enum sim_link link, unsigned hosts)
+{
+    sim_init(rig, link);
+    rig_star(&rig->net, hosts);
+}
+
 void sim_set_links(struct sim_rig *rig, uint64_t delay, double loss)
 {
     for (uint32_t i = 0; i < rig->net.topology.link_count; i++) {

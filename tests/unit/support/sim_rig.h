@@ -21,6 +21,8 @@ struct sim_rig {
 
 // Frees what the rig held before, so it is zeroed memory at first.
 void sim_init(struct sim_rig *rig, enum sim_link link);
+// The same, with hosts on one switch.
+void sim_star(struct sim_rig *rig, enum sim_link link, unsigned hosts);
 void sim_free(struct sim_rig *rig);
 
 void sim_set_links(struct sim_rig *rig, uint64_t delay, double loss);
