@@ -189,7 +189,7 @@ static void survive(void)
     CHECK(!cq_wait(rig.cq, &wc, 10));
     for (int i = 0; i < 2 * QPS; i++)
         CHECK_EQUAL(qp_state(rig.qps[i]), IBV_QPS_ERR);
-    CHECK(!ibv_alloc_pd(rig.adapter.context) && errno == EIO);
+    CHECK_REFUSED(ibv_alloc_pd(rig.adapter.context), EIO);
     tear_down();
     writes();
 }

@@ -19,7 +19,6 @@ static struct adapter adapter;
 static struct ibv_qp *qp;
 
 #define VERB(name, version) ((__typeof__(name) *)find_verb(#name, version))
-#define REFUSED(call, error) (errno = 0, CHECK(!(call)), CHECK_EQUAL(errno, error))
 
 static void *find_verb(const char *name, const char *version)
 {
@@ -101,11 +100,11 @@ static void check_dmabuf(const struct ibv_mr *host)
     uint8_t *seen = map_pages(SIZE);
 
     CHECK_ERRNO(ftruncate(fd, OFFSET + SIZE) == 0 && pipe(ends) == 0);
-    REFUSED(ibv_reg_dmabuf_mr(adapter.pd, OFFSET, NCCL_SIZE, IOVA, fd, FULL_ACCESS), EINVAL);
-    REFUSED(ibv_reg_dmabuf_mr(adapter.pd, OFFSET, SIZE, IOVA + 1, fd, FULL_ACCESS), EINVAL);
-    REFUSED(ibv_reg_dmabuf_mr(adapter.pd, OFFSET, 0, IOVA, fd, FULL_ACCESS), EINVAL);
-    REFUSED(ibv_reg_dmabuf_mr(adapter.pd, 0, SIZE, 0, ends[0], FULL_ACCESS), EINVAL);
-    REFUSED(ibv_reg_dmabuf_mr(adapter.pd, 0, SIZE, 0, 9999, FULL_ACCESS), EBADF);
+    CHECK_REFUSED(ibv_reg_dmabuf_mr(adapter.pd, OFFSET, NCCL_SIZE, IOVA, fd, FULL_ACCESS), EINVAL);
+    CHECK_REFUSED(ibv_reg_dmabuf_mr(adapter.pd, OFFSET, SIZE, IOVA + 1, fd, FULL_ACCESS), EINVAL);
+    CHECK_REFUSED(ibv_reg_dmabuf_mr(adapter.pd, OFFSET, 0, IOVA, fd, FULL_ACCESS), EINVAL);
+    CHECK_REFUSED(ibv_reg_dmabuf_mr(adapter.pd, 0, SIZE, 0, ends[0], FULL_ACCESS), EINVAL);
+    CHECK_REFUSED(ibv_reg_dmabuf_mr(adapter.pd, 0, SIZE, 0, 9999, FULL_ACCESS), EBADF);
 
     int lent = dup(fd);
     struct ibv_mr *mr = ibv_reg_dmabuf_mr(adapter.pd, OFFSET, SIZE, IOVA, lent, FULL_ACCESS);
@@ -131,8 +130,8 @@ static void check_gpu(void *driver, const struct ibv_mr *host)
 
     CHECK(!retain(&context, 0) && !push(context) && !allocate(&gpu, NCCL_SIZE) && !pipe(ends));
     CHECK(write(ends[1], (void *)gpu, 1) < 0 && errno == EFAULT);
-    REFUSED(ibv_reg_mr(adapter.pd, (void *)gpu, 2UL * NCCL_SIZE, FULL_ACCESS), EFAULT);
-    REFUSED(ibv_reg_mr(adapter.pd, (void *)4096, SIZE, FULL_ACCESS), EFAULT);
+    CHECK_REFUSED(ibv_reg_mr(adapter.pd, (void *)gpu, 2UL * NCCL_SIZE, FULL_ACCESS), EFAULT);
+    CHECK_REFUSED(ibv_reg_mr(adapter.pd, (void *)4096, SIZE, FULL_ACCESS), EFAULT);
 
     struct ibv_mr *first =
         VERB(ibv_reg_mr_iova2, "IBVERBS_1.8")(adapter.pd, (void *)gpu, SIZE, gpu, access);

@@ -121,9 +121,9 @@ static void bad_fields(void)
     int mask = IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT;
 
     init.cap.max_send_sge = 999;
-    CHECK(!ibv_create_qp(adapter.pd, &init) && errno == EINVAL);
-    CHECK(!ibv_create_cq(adapter.context, 1 << 30, NULL, NULL, 0) && errno == EINVAL);
-    CHECK(!ibv_reg_mr(adapter.pd, mr->addr, SIZE, IBV_ACCESS_REMOTE_WRITE) && errno == EINVAL);
+    CHECK_REFUSED(ibv_create_qp(adapter.pd, &init), EINVAL);
+    CHECK_REFUSED(ibv_create_cq(adapter.context, 1 << 30, NULL, NULL, 0), EINVAL);
+    CHECK_REFUSED(ibv_reg_mr(adapter.pd, mr->addr, SIZE, IBV_ACCESS_REMOTE_WRITE), EINVAL);
     qp = make_qp();
     CHECK_EQUAL(ibv_modify_qp(qp, &attr, mask), EINVAL);
     CHECK_EQUAL(ibv_modify_qp(qp, &attr, mask | IBV_QP_ACCESS_FLAGS), EINVAL);
@@ -151,7 +151,7 @@ static void too_much_inline(void)
     struct ibv_qp_init_attr init = usual_qp();
 
     init.cap.max_inline_data = 5000;
-    CHECK(!ibv_create_qp(adapter.pd, &init) && errno == EINVAL);
+    CHECK_REFUSED(ibv_create_qp(adapter.pd, &init), EINVAL);
 }
 
 static void probe_inline(void)

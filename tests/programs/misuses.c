@@ -418,7 +418,7 @@ static void destroyed_cq(void)
 
     CHECK_OK(ibv_destroy_cq(cq));
     CHECK(ibv_poll_cq(cq, 1, &wc) < 0);
-    CHECK(!make_qp(cq) && errno == EINVAL);
+    CHECK_REFUSED(make_qp(cq), EINVAL);
 }
 
 static void destroyed_mr(void)
@@ -444,8 +444,8 @@ static void destroyed_ah(void)
 static void closed_context(void)
 {
     adapter_close(&adapter);
-    CHECK(!ibv_alloc_pd(adapter.context) && errno == EINVAL);
-    CHECK(!ibv_reg_mr(adapter.pd, &adapter, sizeof adapter, 0) && errno == EINVAL);
+    CHECK_REFUSED(ibv_alloc_pd(adapter.context), EINVAL);
+    CHECK_REFUSED(ibv_reg_mr(adapter.pd, &adapter, sizeof adapter, 0), EINVAL);
     adapter.context = NULL;
 }
 

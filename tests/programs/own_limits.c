@@ -14,8 +14,6 @@ static struct adapter adapter;
 static const struct ibv_device_attr *const limits = &adapter.device;
 static struct ibv_cq *cq;
 
-#define CHECK_REFUSED(call, error) CHECK(!(call) && errno == (error))
-
 // `make` takes `size`.
 #define CHECK_SIZE(limit, make)                                                                    \
     do {                                                                                           \
@@ -23,15 +21,6 @@ static struct ibv_cq *cq;
         CHECK_ERRNO(make);                                                                         \
         size++;                                                                                    \
         CHECK_REFUSED(make, EINVAL);                                                               \
-    } while (0)
-
-#define CHECK_COUNT(limit, make, destroy)                                                          \
-    do {                                                                                           \
-        __typeof__(make) last = NULL;                                                              \
-        for (int count = 0; count < (limit); count++)                                              \
-            CHECK_ERRNO(last = (make));                                                            \
-        CHECK_REFUSED(make, ENOMEM);                                                               \
-        CHECK(last &&destroy(last) == 0 && (make));                                                \
     } while (0)
 
 static struct ibv_qp *make_qp(uint32_t sends, uint32_t receives, uint32_t sges, uint32_t inlined)
@@ -65,12 +54,12 @@ static void check_sizes(void)
 
 static void check_qps(void)
 {
-    CHECK_COUNT(limits->max_qp, make_qp(1, 1, 1, 0), ibv_destroy_qp);
+    CHECK_ROOM(limits->max_qp, make_qp(1, 1, 1, 0), ibv_destroy_qp);
 }
 
 static void check_keys(void)
 {
-    CHECK_COUNT(limits->max_mw, ibv_alloc_mw(adapter.pd, IBV_MW_TYPE_1), ibv_dealloc_mw);
+    CHECK_ROOM(limits->max_mw, ibv_alloc_mw(adapter.pd, IBV_MW_TYPE_1), ibv_dealloc_mw);
     CHECK_REFUSED(ibv_reg_mr(adapter.pd, &adapter, sizeof adapter, 0), ENOMEM);
 }
 
@@ -86,7 +75,7 @@ static void check_xrc_srqs(void)
                                         .xrcd = ibv_open_xrcd(adapter.context, &domain),
                                         .cq = cq};
 
-    CHECK_COUNT(MOST_XRC_SRQS, ibv_create_srq_ex(adapter.context, &init), ibv_destroy_srq);
+    CHECK_ROOM(MOST_XRC_SRQS, ibv_create_srq_ex(adapter.context, &init), ibv_destroy_srq);
 }
 
 static void check_groups(void)

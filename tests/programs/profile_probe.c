@@ -20,8 +20,6 @@ static const struct ibv_device_attr *const limits = &adapter.device;
 static struct ibv_cq *cq;
 static struct ibv_mr *mr;
 
-#define CHECK_REFUSED(call, error) CHECK(!(call) && errno == (error))
-
 static struct ibv_qp *make_qp(struct ibv_qp_cap cap)
 {
     struct ibv_qp_init_attr init = {
@@ -122,30 +120,19 @@ static void check_posts(void)
     CHECK_OK(ibv_destroy_qp(qp));
 }
 
-// Makes objects until it is refused, and checks how many that takes and that destroying one helps.
-#define CHECK_COUNT(limit, existing, make, destroy)                                                \
-    do {                                                                                           \
-        __typeof__(make) last = NULL, made;                                                        \
-        int count = existing;                                                                      \
-        for (; count <= (limit) && (made = (make)); count++)                                       \
-            last = made;                                                                           \
-        CHECK_EQUAL(errno, ENOMEM);                                                                \
-        CHECK_EQUAL(count, limit);                                                                 \
-        CHECK(last &&destroy(last) == 0 && (make));                                                \
-    } while (0)
-
+// A PD, a CQ and a region exist already.
 static void check_counts(void)
 {
     struct qp_address self = {.gid = adapter.gid};
     struct ibv_ah_attr route = adapter_route(&adapter, &self);
 
-    CHECK_COUNT(limits->max_pd, 1, ibv_alloc_pd(adapter.context), ibv_dealloc_pd);
-    CHECK_COUNT(limits->max_cq, 1, ibv_create_cq(adapter.context, 1, NULL, NULL, 0),
-                ibv_destroy_cq);
-    CHECK_COUNT(limits->max_mr, 1, ibv_reg_mr(adapter.pd, mr->addr, 8, 0), ibv_dereg_mr);
-    CHECK_COUNT(limits->max_qp, 0, make_qp((struct ibv_qp_cap){1, 1, 1, 1, 0}), ibv_destroy_qp);
-    CHECK_COUNT(limits->max_srq, 0, make_srq(1, 1), ibv_destroy_srq);
-    CHECK_COUNT(limits->max_ah, 0, ibv_create_ah(adapter.pd, &route), ibv_destroy_ah);
+    CHECK_ROOM(limits->max_pd - 1, ibv_alloc_pd(adapter.context), ibv_dealloc_pd);
+    CHECK_ROOM(limits->max_cq - 1, ibv_create_cq(adapter.context, 1, NULL, NULL, 0),
+               ibv_destroy_cq);
+    CHECK_ROOM(limits->max_mr - 1, ibv_reg_mr(adapter.pd, mr->addr, 8, 0), ibv_dereg_mr);
+    CHECK_ROOM(limits->max_qp, make_qp((struct ibv_qp_cap){1, 1, 1, 1, 0}), ibv_destroy_qp);
+    CHECK_ROOM(limits->max_srq, make_srq(1, 1), ibv_destroy_srq);
+    CHECK_ROOM(limits->max_ah, ibv_create_ah(adapter.pd, &route), ibv_destroy_ah);
 }
 
 // Twice, so that the indices pass the end of the slots.

@@ -172,11 +172,11 @@ static void a_cq_is_refused_what_it_cannot_tell(void)
 {
     struct ibv_cq_init_attr_ex init = {.cqe = 1, .wc_flags = IBV_WC_EX_WITH_TM_INFO};
 
-    CHECK(!ibv_create_cq_ex(rig.adapter.context, &init) && errno == EOPNOTSUPP);
+    CHECK_REFUSED(ibv_create_cq_ex(rig.adapter.context, &init), EOPNOTSUPP);
     init = (struct ibv_cq_init_attr_ex){.cqe = 1, .comp_mask = IBV_CQ_INIT_ATTR_MASK_PD};
-    CHECK(!ibv_create_cq_ex(rig.adapter.context, &init) && errno == EINVAL);
+    CHECK_REFUSED(ibv_create_cq_ex(rig.adapter.context, &init), EINVAL);
     init = (struct ibv_cq_init_attr_ex){.cqe = UINT32_MAX};
-    CHECK(!ibv_create_cq_ex(rig.adapter.context, &init) && errno == EINVAL);
+    CHECK_REFUSED(ibv_create_cq_ex(rig.adapter.context, &init), EINVAL);
 }
 
 const struct test_case completion_cases[] = {

@@ -129,7 +129,7 @@ static void an_explicit_region_follows_the_mappings(void)
 static void an_implicit_region_follows_the_mappings(void)
 {
     check_hole(true);
-    CHECK(!ibv_reg_mr(rig.adapter.pd, area, SIZE_MAX, ON_DEMAND) && errno == EINVAL);
+    CHECK_REFUSED(ibv_reg_mr(rig.adapter.pd, area, SIZE_MAX, ON_DEMAND), EINVAL);
 }
 
 static void a_read_only_page_is_not_written(void)

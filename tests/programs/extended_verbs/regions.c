@@ -47,9 +47,9 @@ static void the_newer_verb_registers_too(void)
     attr.comp_mask |= HAS_IOVA;
     check_addressed_from(reg_mr_ex(rig.adapter.pd, &attr), IOVA);
     attr.comp_mask = HAS_IOVA;
-    CHECK(!reg_mr_ex(rig.adapter.pd, &attr) && errno == EINVAL);
+    CHECK_REFUSED(reg_mr_ex(rig.adapter.pd, &attr), EINVAL);
     attr.comp_mask = HAS_FD;
-    CHECK(!reg_mr_ex(rig.adapter.pd, &attr) && errno == EOPNOTSUPP);
+    CHECK_REFUSED(reg_mr_ex(rig.adapter.pd, &attr), EOPNOTSUPP);
 }
 
 static void a_providers_buffer_is_registered_within_its_bounds(void)
@@ -65,9 +65,9 @@ static void a_providers_buffer_is_registered_within_its_bounds(void)
     CHECK(other && alloc_buf && reg_buf_mr && free_buf);
     char *start = alloc_buf(pd, LONG + 1, &buffer);
     CHECK_ERRNO(start);
-    CHECK(!reg_buf_mr(other, buffer, start, LONG, FULL_ACCESS) && errno == EINVAL);
-    CHECK(!reg_buf_mr(pd, buffer, start - 1, LONG, FULL_ACCESS) && errno == EINVAL);
-    CHECK(!reg_buf_mr(pd, buffer, start + 2, LONG, FULL_ACCESS) && errno == EINVAL);
+    CHECK_REFUSED(reg_buf_mr(other, buffer, start, LONG, FULL_ACCESS), EINVAL);
+    CHECK_REFUSED(reg_buf_mr(pd, buffer, start - 1, LONG, FULL_ACCESS), EINVAL);
+    CHECK_REFUSED(reg_buf_mr(pd, buffer, start + 2, LONG, FULL_ACCESS), EINVAL);
 
     struct ibv_mr *mr = reg_buf_mr(pd, buffer, start + 1, LONG, FULL_ACCESS);
     CHECK_ERRNO(mr);
@@ -179,8 +179,8 @@ static void device_memory_carries_traffic(void)
     pattern_fill(rig.memory + AT, LENGTH, background, AT);
     CHECK_EQUAL(pattern_compare(rig.memory, SIZE, background, 0), SIZE);
 
-    CHECK(!ibv_reg_dm_mr(rig.adapter.pd, dm, 0, SIZE, FULL_ACCESS) && errno == EINVAL);
-    CHECK(!ibv_reg_dm_mr(rig.adapter.pd, dm, UINT64_MAX, 2, ACCESS) && errno == EINVAL);
+    CHECK_REFUSED(ibv_reg_dm_mr(rig.adapter.pd, dm, 0, SIZE, FULL_ACCESS), EINVAL);
+    CHECK_REFUSED(ibv_reg_dm_mr(rig.adapter.pd, dm, UINT64_MAX, 2, ACCESS), EINVAL);
     CHECK_EQUAL(ibv_memcpy_to_dm(dm, UINT64_MAX - 3, rig.memory, 8), EFAULT);
     CHECK_EQUAL(ibv_free_dm(dm), EBUSY);
     CHECK_OK(ibv_dereg_mr(mr));
@@ -200,8 +200,8 @@ static void device_memory_runs_out_and_comes_back(void)
     left_over =
         ibv_alloc_dm(second.context, &(struct ibv_alloc_dm_attr){.length = attr.max_dm_size});
     CHECK_ERRNO(left_over);
-    CHECK(!allocate_dm(4) && errno == ENOMEM);
-    CHECK(!allocate_dm(0) && errno == EINVAL);
+    CHECK_REFUSED(allocate_dm(4), ENOMEM);
+    CHECK_REFUSED(allocate_dm(0), EINVAL);
     adapter_close(&second);
     CHECK_OK(ibv_free_dm(left_over)); // it has gone with its context
 
@@ -216,7 +216,7 @@ static void a_parent_domain_stands_for_its_pd(void)
     struct ibv_parent_domain_init_attr attr = {.td = td};
 
     CHECK_ERRNO(td);
-    CHECK(!ibv_alloc_parent_domain(rig.adapter.context, &attr) && errno == EINVAL);
+    CHECK_REFUSED(ibv_alloc_parent_domain(rig.adapter.context, &attr), EINVAL);
     attr.pd = rig.adapter.pd;
 
     struct ibv_pd *parent = ibv_alloc_parent_domain(rig.adapter.context, &attr);

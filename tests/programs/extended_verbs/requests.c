@@ -234,11 +234,11 @@ static void a_qp_is_refused_what_it_cannot_do(void)
                                        .pd = rig.adapter.pd};
     const uint64_t beyond[] = {IBV_QP_EX_WITH_RDMA_READ, IBV_QP_EX_WITH_TSO, 1 << 11, 1ULL << 40};
 
-    CHECK(!ibv_create_qp_ex(rig.adapter.context, &init) && errno == EINVAL);
+    CHECK_REFUSED(ibv_create_qp_ex(rig.adapter.context, &init), EINVAL);
     init.comp_mask |= IBV_QP_INIT_ATTR_PD;
     for (size_t i = 0; i < COUNT_OF(beyond); i++) {
         init.send_ops_flags = beyond[i];
-        CHECK(!ibv_create_qp_ex(rig.adapter.context, &init) && errno == EOPNOTSUPP);
+        CHECK_REFUSED(ibv_create_qp_ex(rig.adapter.context, &init), EOPNOTSUPP);
     }
     init.comp_mask = IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_CREATE_FLAGS;
 
@@ -249,7 +249,7 @@ static void a_qp_is_refused_what_it_cannot_do(void)
                 EINVAL);
     CHECK_OK(ibv_destroy_qp(plain));
     init.create_flags = IBV_QP_CREATE_SCATTER_FCS;
-    CHECK(!ibv_create_qp_ex(rig.adapter.context, &init) && errno == EOPNOTSUPP);
+    CHECK_REFUSED(ibv_create_qp_ex(rig.adapter.context, &init), EOPNOTSUPP);
 }
 
 // However busy the machine is, a limit can only make this slower.

@@ -178,7 +178,8 @@ static void a_send_invalidates_type_2_only(void)
     if (rig.is_target) {
         CHECK_EQUAL(wc.wc_flags, IBV_WC_WITH_INV);
         CHECK_EQUAL(wc.invalidated_rkey, place.key);
-        CHECK_EQUAL(pattern_compare(rig.scratch, LONG, pattern, 0), wc.byte_len);
+        CHECK_EQUAL(wc.byte_len, LONG);
+        CHECK_EQUAL(pattern_compare(rig.scratch, LONG, pattern, 0), LONG);
     }
     expect_denied(IBV_WR_RDMA_READ, place, 1);
     end();
@@ -205,7 +206,7 @@ static void a_bind_needs_the_regions_consent(void)
         CHECK_OK(ibv_dereg_mr(info.mr));
     }
     end();
-    CHECK(!ibv_alloc_mw(rig.adapter.pd, 3) && errno == EINVAL);
+    CHECK_REFUSED(ibv_alloc_mw(rig.adapter.pd, 3), EINVAL);
 }
 
 static void a_bind_and_an_invalidation_can_be_batched(void)

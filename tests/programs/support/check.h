@@ -17,6 +17,20 @@
 #define CHECK_EQUAL(actual, expected)                                                              \
     check_equal_at(__FILE__, __LINE__, #actual, (uint64_t)(actual), (uint64_t)(expected))
 
+// For calls that return NULL. An errno that is left from before does not pass.
+#define CHECK_REFUSED(call, error)                                                                 \
+    (errno = 0, (call) ? FAIL("%s succeeds", #call) : CHECK_EQUAL(errno, error))
+
+// Makes `room` objects, is refused one more, and finds that destroying one helps.
+#define CHECK_ROOM(room, make, destroy)                                                            \
+    do {                                                                                           \
+        __typeof__(make) last = NULL;                                                              \
+        for (int count = 0; count < (room); count++)                                               \
+            CHECK_ERRNO(last = (make));                                                            \
+        CHECK_REFUSED(make, ENOMEM);                                                               \
+        CHECK(last &&destroy(last) == 0 && (make));                                                \
+    } while (0)
+
 // Says what the program is doing. A failure repeats it.
 __attribute__((format(printf, 1, 2))) void check_context(const char *format, ...);
 

@@ -15,8 +15,8 @@ static void remote_write_needs_local_write(void)
     struct ibv_pd *pd = scene.adapter.pd;
     uint32_t read_only = whole_buffer_in(pd, 0)->lkey;
 
-    CHECK(!ibv_reg_mr(pd, scene.buffer, 64, IBV_ACCESS_REMOTE_WRITE) && errno == EINVAL);
-    CHECK(!ibv_reg_mr(pd, scene.buffer, 64, IBV_ACCESS_REMOTE_ATOMIC) && errno == EINVAL);
+    CHECK_REFUSED(ibv_reg_mr(pd, scene.buffer, 64, IBV_ACCESS_REMOTE_WRITE), EINVAL);
+    CHECK_REFUSED(ibv_reg_mr(pd, scene.buffer, 64, IBV_ACCESS_REMOTE_ATOMIC), EINVAL);
     whole_buffer_in(pd, IBV_ACCESS_REMOTE_READ);
     if (scene.requests) {
         RUN(qp, with_lkey(request(IBV_WR_RDMA_WRITE, 1, 64), read_only), IBV_WC_SUCCESS);

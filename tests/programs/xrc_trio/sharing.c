@@ -32,10 +32,10 @@ static void check_bad_arguments(void)
                                        .xrcd = trio.domain};
     uint32_t number;
 
-    CHECK(!ibv_open_xrcd(trio.adapter.context, &closed) && errno == EBADF);
-    CHECK(!ibv_create_qp_ex(trio.adapter.context, &no_domain) && errno == EINVAL);
-    CHECK(!ibv_create_qp(trio.adapter.pd, &on_xrc_srq) && errno == EINVAL);
-    CHECK(!ibv_create_srq_ex(trio.adapter.context, &srq) && errno == EINVAL); // it has no CQ
+    CHECK_REFUSED(ibv_open_xrcd(trio.adapter.context, &closed), EBADF);
+    CHECK_REFUSED(ibv_create_qp_ex(trio.adapter.context, &no_domain), EINVAL);
+    CHECK_REFUSED(ibv_create_qp(trio.adapter.pd, &on_xrc_srq), EINVAL);
+    CHECK_REFUSED(ibv_create_srq_ex(trio.adapter.context, &srq), EINVAL); // it has no CQ
     CHECK_EQUAL(ibv_close_xrcd(trio.domain), EBUSY);
     CHECK_EQUAL(ibv_destroy_cq(trio.cq), EBUSY);
 
@@ -101,9 +101,9 @@ static void check_misuse(struct ibv_qp *qp)
     struct ibv_send_wr *bad_send, send = {.opcode = IBV_WR_SEND};
 
     CHECK_ERRNO(other);
-    CHECK(!open_qp(other, qp->qp_num) && errno == EINVAL);
-    CHECK(!open_qp(trio.domain, qp->qp_num ^ 0x4000) && errno == EINVAL);
-    CHECK(!open_qp(trio.domain, 0) && errno == EINVAL);
+    CHECK_REFUSED(open_qp(other, qp->qp_num), EINVAL);
+    CHECK_REFUSED(open_qp(trio.domain, qp->qp_num ^ 0x4000), EINVAL);
+    CHECK_REFUSED(open_qp(trio.domain, 0), EINVAL);
     CHECK_OK(ibv_close_xrcd(other));
     CHECK_EQUAL(ibv_post_send(qp, &send, &bad_send), EINVAL);
     CHECK_EQUAL(ibv_modify_qp(qp, &(struct ibv_qp_attr){.qp_state = IBV_QPS_RTS}, IBV_QP_STATE),
