@@ -2,10 +2,10 @@
 // one.
 #include "support/adapter.h"
 #include "support/check.h"
+#include "support/wait.h"
 
 #include <stdio.h>
 #include <stdlib.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 enum { QPS = 4, REQUESTS = 200, OUTSTANDING = 10, PATIENCE_MS = 30000 };
@@ -209,7 +209,6 @@ static void await_fatal(void)
 static void reopen_and_fork(void)
 {
     struct adapter held;
-    int status;
 
     writes();
     adapter_open(&held, NULL, DEFAULT_GID);
@@ -219,7 +218,7 @@ static void reopen_and_fork(void)
     CHECK_ERRNO(child >= 0);
     writes();
     if (child)
-        CHECK(waitpid(child, &status, 0) == child && status == 0);
+        await_success(child);
 }
 
 int main(int argc, char **argv)

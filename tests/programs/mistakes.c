@@ -262,20 +262,15 @@ static void remote(void)
     write_to(&address, strtoul(arguments[2], NULL, 0));
 }
 
-#define MISTAKE(name)                                                                              \
-    {                                                                                              \
-#name, name                                                                                \
-    }
-
 static const struct {
     const char *name;
     void (*make)(void);
 } mistakes[] = {
-    MISTAKE(no_grh),        MISTAKE(mixed_families),  MISTAKE(bad_fields),     MISTAKE(bad_posts),
-    MISTAKE(flood),         MISTAKE(too_much_inline), MISTAKE(probe_inline),   MISTAKE(no_process),
-    MISTAKE(no_qp),         MISTAKE(wrong_lid),       MISTAKE(peer_not_ready), MISTAKE(peer_taken),
-    MISTAKE(wrong_psn),     MISTAKE(wrong_rkey),      MISTAKE(outside_region), MISTAKE(no_receive),
-    MISTAKE(short_receive), MISTAKE(remote),
+    NAMED(no_grh),        NAMED(mixed_families),  NAMED(bad_fields),     NAMED(bad_posts),
+    NAMED(flood),         NAMED(too_much_inline), NAMED(probe_inline),   NAMED(no_process),
+    NAMED(no_qp),         NAMED(wrong_lid),       NAMED(peer_not_ready), NAMED(peer_taken),
+    NAMED(wrong_psn),     NAMED(wrong_rkey),      NAMED(outside_region), NAMED(no_receive),
+    NAMED(short_receive), NAMED(remote),
 };
 
 int main(int argc, char **argv)

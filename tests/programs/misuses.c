@@ -4,13 +4,13 @@
 // Usage: misuses NAME
 #include "support/adapter.h"
 #include "support/check.h"
+#include "support/wait.h"
 
 #include <arpa/inet.h>
 #include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/mman.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 enum { DEPTH = 16, PAGE = 4096, SIZE = 64 * PAGE, WR_ID = 77, PATIENCE_MS = 30000, GRH = 40 };
@@ -171,11 +171,6 @@ static void succeed(const struct end *end)
     expect(end, IBV_WC_SUCCESS);
 }
 
-static void force_to(const struct end *end, enum ibv_qp_state state)
-{
-    CHECK_OK(ibv_modify_qp(end->qp, &(struct ibv_qp_attr){.qp_state = state}, IBV_QP_STATE));
-}
-
 // Send buffers
 
 static void changed_buffer(void)
@@ -285,8 +280,8 @@ static void lawful_changes(void)
 
     // A reset gives the buffers back.
     post_write(0, 32);
-    force_to(&us, IBV_QPS_RESET);
-    force_to(&peer, IBV_QPS_RESET);
+    qp_force(us.qp, IBV_QPS_RESET);
+    qp_force(peer.qp, IBV_QPS_RESET);
     us.bytes[0]++;
     connect_up_to(IBV_QPS_RTS);
     for (int i = 1; i <= 3 * DEPTH; i++) {
@@ -389,7 +384,7 @@ static void send_before_rts(void)
 static void reset_to_reset(void)
 {
     make_ends();
-    force_to(&us, IBV_QPS_RESET);
+    qp_force(us.qp, IBV_QPS_RESET);
     connect_up_to(IBV_QPS_INIT);
     CHECK_EQUAL(qp_state(us.qp), IBV_QPS_INIT);
 }
@@ -487,7 +482,7 @@ static void unacknowledged_async_event(void)
 
     CHECK_ERRNO(srq = ibv_create_srq(adapter.pd, &init));
     make_pair();
-    force_to(&us, IBV_QPS_ERR);
+    qp_force(us.qp, IBV_QPS_ERR);
     CHECK_ERRNO(ibv_get_async_event(adapter.context, &event) == 0);
 }
 
@@ -539,15 +534,12 @@ static void clean_up_at_exit(void)
 
 static void child_exits(void)
 {
-    int status;
-
     changed_unsignaled_buffer();
 
     pid_t child = fork();
     if (child == 0)
         exit(0);
-    CHECK_ERRNO(waitpid(child, &status, 0) == child);
-    CHECK_EQUAL(status, 0);
+    await_success(child);
 }
 
 // What is undefined
@@ -612,54 +604,50 @@ static void completions(void)
     print_completion("receive", expect(&peer, IBV_WC_SUCCESS));
     CHECK_OK(post(&us, IBV_WR_RDMA_READ, IBV_SEND_SIGNALED, 8));
     print_completion("read", expect(&us, IBV_WC_SUCCESS));
-    force_to(&peer, IBV_QPS_ERR);
+    qp_force(peer.qp, IBV_QPS_ERR);
     print_completion("flushed", expect(&peer, IBV_WC_WR_FLUSH_ERR));
 }
-
-// clang-format off
-#define MISUSE(name) {#name, name}
-// clang-format on
 
 static const struct {
     const char *name;
     void (*commit)(void);
 } misuses[] = {
-    MISUSE(changed_buffer),
-    MISUSE(changed_unsignaled_buffer),
-    MISUSE(changed_buffer_of_a_batch),
-    MISUSE(changed_before_the_answer),
-    MISUSE(changed_after_the_answer),
-    MISUSE(fenced),
-    MISUSE(unfenced),
-    MISUSE(lawful_changes),
-    MISUSE(unmapped_source),
-    MISUSE(unmapped_target),
-    MISUSE(unmapped_and_left_alone),
-    MISUSE(hole_in_an_on_demand_region),
-    MISUSE(small_cq),
-    MISUSE(overrun_cq),
-    MISUSE(all_unsignaled),
-    MISUSE(one_request_too_many),
-    MISUSE(send_before_rts),
-    MISUSE(reset_to_reset),
-    MISUSE(destroyed_qp),
-    MISUSE(destroyed_cq),
-    MISUSE(destroyed_mr),
-    MISUSE(destroyed_ah),
-    MISUSE(closed_context),
-    MISUSE(many_objects),
-    MISUSE(unacknowledged_event),
-    MISUSE(unacknowledged_async_event),
-    MISUSE(acknowledged_twice),
-    MISUSE(acknowledged_by_another_thread),
-    MISUSE(leak),
-    MISUSE(leak_at_close),
-    MISUSE(clean_up_at_exit),
-    MISUSE(child_exits),
-    MISUSE(datagrams),
-    MISUSE(shared_datagrams),
-    MISUSE(ipv6_datagrams),
-    MISUSE(completions),
+    NAMED(changed_buffer),
+    NAMED(changed_unsignaled_buffer),
+    NAMED(changed_buffer_of_a_batch),
+    NAMED(changed_before_the_answer),
+    NAMED(changed_after_the_answer),
+    NAMED(fenced),
+    NAMED(unfenced),
+    NAMED(lawful_changes),
+    NAMED(unmapped_source),
+    NAMED(unmapped_target),
+    NAMED(unmapped_and_left_alone),
+    NAMED(hole_in_an_on_demand_region),
+    NAMED(small_cq),
+    NAMED(overrun_cq),
+    NAMED(all_unsignaled),
+    NAMED(one_request_too_many),
+    NAMED(send_before_rts),
+    NAMED(reset_to_reset),
+    NAMED(destroyed_qp),
+    NAMED(destroyed_cq),
+    NAMED(destroyed_mr),
+    NAMED(destroyed_ah),
+    NAMED(closed_context),
+    NAMED(many_objects),
+    NAMED(unacknowledged_event),
+    NAMED(unacknowledged_async_event),
+    NAMED(acknowledged_twice),
+    NAMED(acknowledged_by_another_thread),
+    NAMED(leak),
+    NAMED(leak_at_close),
+    NAMED(clean_up_at_exit),
+    NAMED(child_exits),
+    NAMED(datagrams),
+    NAMED(shared_datagrams),
+    NAMED(ipv6_datagrams),
+    NAMED(completions),
 };
 
 int main(int argc, char **argv)

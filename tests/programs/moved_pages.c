@@ -2,13 +2,13 @@
 #include "support/adapter.h"
 #include "support/check.h"
 #include "support/pattern.h"
+#include "support/wait.h"
 
 #include <dirent.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 enum { PAGES = 8, KEY = 1, OTHER_KEY = 2, FEW_DESCRIPTORS = 64 };
@@ -108,21 +108,21 @@ static void a_child_has_its_own_copy(void)
 {
     uint8_t *pages = filled_pages();
     struct ibv_mr *mr = region(pages, size);
-    int ends[2], status;
+    int ends[2];
 
     CHECK_ERRNO(pipe(ends) == 0);
 
     pid_t child = fork();
     CHECK_ERRNO(child >= 0);
     if (child == 0) {
-        CHECK_ERRNO(read(ends[0], &status, 1) == 1);
+        CHECK_ERRNO(read(ends[0], &(char){0}, 1) == 1);
         expect(pages, "pppppppp");
         memset(pages, 0, size);
         _exit(0);
     }
     pattern_fill(pages, size, OTHER_KEY, 0);
     CHECK_ERRNO(write(ends[1], "", 1) == 1);
-    CHECK(waitpid(child, &status, 0) == child && status == 0);
+    await_success(child);
     CHECK_EQUAL(pattern_compare(pages, size, OTHER_KEY, 0), size);
     CHECK_OK(ibv_dereg_mr(mr));
 }

@@ -1,10 +1,10 @@
 #include "checking_pair/channel.h"
+#include "support/wait.h"
 
 #include "support/check.h"
 #include "support/managed_qp.h"
 #include "support/side_channel.h"
 
-#include <poll.h>
 #include <strings.h>
 #include <sys/param.h>
 
@@ -107,7 +107,7 @@ bool channel_take_event(struct channel *channel, int timeout_ms)
     struct ibv_cq *cq;
     void *context;
 
-    if (poll(&(struct pollfd){.fd = channel->events->fd, .events = POLLIN}, 1, timeout_ms) <= 0)
+    if (!is_readable(channel->events->fd, timeout_ms))
         return false;
     CHECK_OK(ibv_get_cq_event(channel->events, &cq, &context));
     CHECK(cq == channel->cq && context == channel);

@@ -1,5 +1,6 @@
 // Scenes of the event channel, and of the styles that hide it.
 #include "cm_transcript/transcript.h"
+#include "support/wait.h"
 
 #include <fcntl.h>
 #include <pthread.h>
@@ -7,7 +8,6 @@
 #include <stdatomic.h>
 #include <sys/epoll.h>
 #include <sys/stat.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 enum { SIGNALS = 20, SIGNAL_PAUSE_US = 2000 };
@@ -139,7 +139,6 @@ void scene_migrate(void)
 void scene_fork(void)
 {
     struct rdma_cm_id *listener = listen_here(RDMA_PS_TCP, 0), *id;
-    int status;
     pid_t child = fork();
 
     if (child == 0) {
@@ -151,7 +150,7 @@ void scene_fork(void)
         SHOW(rdma_bind_addr(id, &taken.any));
         _exit(0);
     }
-    CHECK(waitpid(child, &status, 0) == child && status == 0);
+    await_success(child);
     SHOW(rdma_connect(new_caller(listener), saying("still there")));
     destroy_id(show_event(server));
     destroy_id(show_event(client));

@@ -180,10 +180,10 @@ static void a_cq_is_refused_what_it_cannot_tell(void)
 }
 
 const struct test_case completion_cases[] = {
-    CASE(both_ways_of_polling_share_one_queue),
-    CASE(timestamps_tell_when_it_completed_not_when_it_was_polled),
-    CASE(the_clock_runs_at_its_stated_rate),
-    CASE(a_cq_that_ignores_overrun_keeps_the_newest),
-    CASE(a_cq_is_refused_what_it_cannot_tell),
+    NAMED(both_ways_of_polling_share_one_queue),
+    NAMED(timestamps_tell_when_it_completed_not_when_it_was_polled),
+    NAMED(the_clock_runs_at_its_stated_rate),
+    NAMED(a_cq_that_ignores_overrun_keeps_the_newest),
+    NAMED(a_cq_is_refused_what_it_cannot_tell),
     {0},
 };

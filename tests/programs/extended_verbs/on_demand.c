@@ -245,7 +245,10 @@ static void unmapping_under_traffic_crashes_nothing(void)
 }
 
 const struct test_case on_demand_cases[] = {
-    CASE(an_explicit_region_follows_the_mappings), CASE(an_implicit_region_follows_the_mappings),
-    CASE(a_read_only_page_is_not_written),         CASE(prefetch_faults_pages_in_and_reports_holes),
-    CASE(unmapping_under_traffic_crashes_nothing), {0},
+    NAMED(an_explicit_region_follows_the_mappings),
+    NAMED(an_implicit_region_follows_the_mappings),
+    NAMED(a_read_only_page_is_not_written),
+    NAMED(prefetch_faults_pages_in_and_reports_holes),
+    NAMED(unmapping_under_traffic_crashes_nothing),
+    {0},
 };

@@ -236,14 +236,14 @@ static void a_parent_domain_stands_for_its_pd(void)
 }
 
 const struct test_case region_cases[] = {
-    CASE(a_region_is_addressed_from_its_base),
-    CASE(the_newer_verb_registers_too),
-    CASE(a_providers_buffer_is_registered_within_its_bounds),
-    CASE(reregistration_changes_what_the_same_key_allows),
-    CASE(a_refused_reregistration_changes_nothing),
-    CASE(a_null_region_gives_zeros_and_swallows_bytes),
-    CASE(device_memory_carries_traffic),
-    CASE(device_memory_runs_out_and_comes_back),
-    CASE(a_parent_domain_stands_for_its_pd),
+    NAMED(a_region_is_addressed_from_its_base),
+    NAMED(the_newer_verb_registers_too),
+    NAMED(a_providers_buffer_is_registered_within_its_bounds),
+    NAMED(reregistration_changes_what_the_same_key_allows),
+    NAMED(a_refused_reregistration_changes_nothing),
+    NAMED(a_null_region_gives_zeros_and_swallows_bytes),
+    NAMED(device_memory_carries_traffic),
+    NAMED(device_memory_runs_out_and_comes_back),
+    NAMED(a_parent_domain_stands_for_its_pd),
     {0},
 };

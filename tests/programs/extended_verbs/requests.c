@@ -303,13 +303,13 @@ static void a_child_is_refused_though_its_parent_was_in_a_batch(void)
 }
 
 const struct test_case request_cases[] = {
-    CASE(a_batch_copies_its_lists_and_inline_data),
-    CASE(a_batch_reads_and_runs_atomics),
-    CASE(an_atomic_write_is_of_eight_aligned_bytes),
-    CASE(a_batch_that_fails_or_is_aborted_does_nothing),
-    CASE(a_batch_addresses_datagrams),
-    CASE(a_child_is_refused_though_its_parent_was_in_a_batch),
-    CASE(a_qp_is_refused_what_it_cannot_do),
-    CASE(a_rate_limit_holds_a_write_back),
+    NAMED(a_batch_copies_its_lists_and_inline_data),
+    NAMED(a_batch_reads_and_runs_atomics),
+    NAMED(an_atomic_write_is_of_eight_aligned_bytes),
+    NAMED(a_batch_that_fails_or_is_aborted_does_nothing),
+    NAMED(a_batch_addresses_datagrams),
+    NAMED(a_child_is_refused_though_its_parent_was_in_a_batch),
+    NAMED(a_qp_is_refused_what_it_cannot_do),
+    NAMED(a_rate_limit_holds_a_write_back),
     {0},
 };

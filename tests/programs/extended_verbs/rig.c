@@ -70,7 +70,7 @@ void rig_reconnect(void)
 
     struct qp_address mine = qp_address_of(&rig.adapter, rig.qp, psn);
     meet();
-    CHECK_OK(ibv_modify_qp(rig.qp, &(struct ibv_qp_attr){.qp_state = IBV_QPS_RESET}, IBV_QP_STATE));
+    qp_force(rig.qp, IBV_QPS_RESET);
     side_channel_swap(rig.channel, &mine, &rig.peer, sizeof mine);
     qp_connect(&rig.adapter, rig.qp, psn, &rig.peer, &settings);
     meet();

@@ -41,11 +41,6 @@ struct test_case {
     void (*run)(void);
 };
 
-#define CASE(function)                                                                             \
-    {                                                                                              \
-#function, function                                                                        \
-    }
-
 // Each list ends with an empty entry.
 extern const struct test_case window_cases[], region_cases[], on_demand_cases[], request_cases[],
     completion_cases[], state_cases[];

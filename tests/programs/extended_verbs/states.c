@@ -1,7 +1,6 @@
 // The states SQD and SQE, in which a QP stops sending but still receives.
 #include "extended_verbs/rig.h"
-
-#include <poll.h>
+#include "support/wait.h"
 
 static void move_to(enum ibv_qp_state state, int mask)
 {
@@ -12,7 +11,7 @@ static void move_to(enum ibv_qp_state state, int mask)
 
 static bool event_comes(int timeout_ms)
 {
-    return poll(&(struct pollfd){rig.adapter.context->async_fd, POLLIN, 0}, 1, timeout_ms) == 1;
+    return is_readable(rig.adapter.context->async_fd, timeout_ms);
 }
 
 static bool is_draining(void)
@@ -113,8 +112,8 @@ static void sqe_flushes_sends_only_and_can_be_left(void)
 }
 
 const struct test_case state_cases[] = {
-    CASE(sqd_finishes_what_has_begun_and_holds_the_rest),
-    CASE(sqd_raises_no_event_unless_asked),
-    CASE(sqe_flushes_sends_only_and_can_be_left),
+    NAMED(sqd_finishes_what_has_begun_and_holds_the_rest),
+    NAMED(sqd_raises_no_event_unless_asked),
+    NAMED(sqe_flushes_sends_only_and_can_be_left),
     {0},
 };

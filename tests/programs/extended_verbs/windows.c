@@ -233,12 +233,12 @@ static void a_bind_and_an_invalidation_can_be_batched(void)
 }
 
 const struct test_case window_cases[] = {
-    CASE(a_window_gives_only_what_it_was_bound_to),
-    CASE(type_1_moves_with_each_bind_and_outlives_its_qp),
-    CASE(type_2_can_be_zero_based_and_serves_one_qp),
-    CASE(type_2_must_be_invalidated_between_binds),
-    CASE(a_send_invalidates_type_2_only),
-    CASE(a_bind_needs_the_regions_consent),
-    CASE(a_bind_and_an_invalidation_can_be_batched),
+    NAMED(a_window_gives_only_what_it_was_bound_to),
+    NAMED(type_1_moves_with_each_bind_and_outlives_its_qp),
+    NAMED(type_2_can_be_zero_based_and_serves_one_qp),
+    NAMED(type_2_must_be_invalidated_between_binds),
+    NAMED(a_send_invalidates_type_2_only),
+    NAMED(a_bind_needs_the_regions_consent),
+    NAMED(a_bind_and_an_invalidation_can_be_batched),
     {0},
 };

@@ -1,12 +1,12 @@
 // fork() at any moment leaves the parent undisturbed, and the child free to start afresh.
 #include "field_cases/cases.h"
 #include "support/pattern.h"
+#include "support/wait.h"
 
 #include <dirent.h>
 #include <pthread.h>
 #include <stdatomic.h>
 #include <stdlib.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 static void for_each_descriptor(void (*visit)(int fd, const char *target, void *argument),
@@ -39,14 +39,6 @@ static void refuse_all_but_the_contexts(int fd, const char *target, void *argume
 
     if (fd != context->async_fd && fd != context->cmd_fd)
         FAIL("the child has inherited %s", target);
-}
-
-static void await_success(pid_t child)
-{
-    int status;
-
-    CHECK_ERRNO(child > 0 && waitpid(child, &status, 0) == child);
-    CHECK_EQUAL(status, 0);
 }
 
 void check_a_child(int allowed)

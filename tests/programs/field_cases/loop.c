@@ -97,8 +97,7 @@ static void flush_receives(struct loop *loop)
 
     for (uint64_t wr_id = 0; wr_id < DEPTH; wr_id++)
         CHECK_OK(ibv_post_recv(loop->qps[1], &(struct ibv_recv_wr){.wr_id = wr_id}, &bad));
-    CHECK_OK(
-        ibv_modify_qp(loop->qps[1], &(struct ibv_qp_attr){.qp_state = IBV_QPS_ERR}, IBV_QP_STATE));
+    qp_force(loop->qps[1], IBV_QPS_ERR);
     for (uint64_t wr_id = 0; wr_id < DEPTH; wr_id++)
         CHECK(cq_wait(loop->cq, &wc, PATIENCE_MS) && wc.status == IBV_WC_WR_FLUSH_ERR &&
               wc.wr_id == wr_id);

@@ -14,10 +14,10 @@
 #include "soak/traffic.h"
 #include "support/check.h"
 #include "support/clock.h"
+#include "support/wait.h"
 
 #include <inttypes.h>
 #include <malloc.h>
-#include <poll.h>
 #include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -71,8 +71,7 @@ static void accept_offer(struct peer *peer, const struct offer *offer)
     traffic->theirs = *offer;
     traffic->mine.peer_id = offer->id;
     if (adapter_is_iwarp(&adapter))
-        CHECK_OK(ibv_modify_qp(traffic->qp, &(struct ibv_qp_attr){.qp_state = IBV_QPS_INIT},
-                               IBV_QP_STATE));
+        qp_force(traffic->qp, IBV_QPS_INIT);
     else
         qp_connect(&adapter, traffic->qp, traffic->mine.address.psn, &offer->address, &settings);
     board_write(self, peer->index, &traffic->mine);
@@ -155,7 +154,7 @@ static int next_order(int timeout_ms)
 {
     char letter;
 
-    if (poll(&(struct pollfd){.fd = STDIN_FILENO, .events = POLLIN}, 1, timeout_ms) <= 0)
+    if (!is_readable(STDIN_FILENO, timeout_ms))
         return 0;
     if (read(STDIN_FILENO, &letter, 1) != 1)
         return EOF;

@@ -129,8 +129,7 @@ void traffic_post(struct traffic *traffic)
 
 void traffic_flush(struct traffic *traffic)
 {
-    CHECK_OK(
-        ibv_modify_qp(traffic->qp, &(struct ibv_qp_attr){.qp_state = IBV_QPS_ERR}, IBV_QP_STATE));
+    qp_force(traffic->qp, IBV_QPS_ERR);
 }
 
 static void check_step(const struct traffic *traffic, enum step step)

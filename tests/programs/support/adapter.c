@@ -124,6 +124,11 @@ void qp_connect(const struct adapter *adapter, struct ibv_qp *qp, uint32_t psn,
         qp_step(adapter, qp, psn, peer, settings, state);
 }
 
+void qp_force(struct ibv_qp *qp, enum ibv_qp_state state)
+{
+    CHECK_OK(ibv_modify_qp(qp, &(struct ibv_qp_attr){.qp_state = state}, IBV_QP_STATE));
+}
+
 enum ibv_qp_state qp_state(struct ibv_qp *qp)
 {
     struct ibv_qp_attr attr;

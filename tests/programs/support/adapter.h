@@ -61,6 +61,8 @@ void qp_step(const struct adapter *adapter, struct ibv_qp *qp, uint32_t psn,
 // Takes it from RESET to RTS.
 void qp_connect(const struct adapter *adapter, struct ibv_qp *qp, uint32_t psn,
                 const struct qp_address *peer, const struct qp_settings *settings);
+// Takes it to a state that needs no other attribute, such as RESET or ERR.
+void qp_force(struct ibv_qp *qp, enum ibv_qp_state state);
 enum ibv_qp_state qp_state(struct ibv_qp *qp);
 
 // Polls for one completion. False if none came in time.

@@ -7,6 +7,11 @@
 
 #define COUNT_OF(array) (sizeof(array) / sizeof *(array))
 
+// An entry of a table of names and functions.
+// clang-format off
+#define NAMED(function) {#function, function}
+// clang-format on
+
 #define FAIL(...) fail_at(__FILE__, __LINE__, __VA_ARGS__)
 #define CHECK(condition) ((condition) ? (void)0 : FAIL("%s is false", #condition))
 // For calls that say why they failed in errno.

@@ -1,9 +1,9 @@
 #include "support/rdma_cm.h"
+#include "support/wait.h"
 
 #include "support/check.h"
 
 #include <netdb.h>
-#include <poll.h>
 
 union socket_address socket_address(const char *host, uint16_t port)
 {
@@ -45,7 +45,7 @@ struct rdma_cm_id *new_listener(struct rdma_event_channel *channel, enum rdma_po
 
 bool event_waits(struct rdma_event_channel *channel, int timeout_ms)
 {
-    return poll(&(struct pollfd){.fd = channel->fd, .events = POLLIN}, 1, timeout_ms) == 1;
+    return is_readable(channel->fd, timeout_ms);
 }
 
 struct rdma_cm_event *next_event(struct rdma_event_channel *channel)

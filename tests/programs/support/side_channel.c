@@ -1,11 +1,11 @@
 #include "support/side_channel.h"
+#include "support/wait.h"
 
 #include "support/check.h"
 #include "support/clock.h"
 
 #include <netdb.h>
 #include <netinet/tcp.h>
-#include <poll.h>
 #include <stdio.h>
 #include <unistd.h>
 
@@ -118,5 +118,5 @@ void side_channel_barrier(int channel)
 
 bool side_channel_wait(int channel, int timeout_ms)
 {
-    return poll(&(struct pollfd){.fd = channel, .events = POLLIN}, 1, timeout_ms) > 0;
+    return is_readable(channel, timeout_ms);
 }

@@ -122,8 +122,7 @@ static void check_completions(bool has_failed)
         CHECK_EQUAL(qp_state(subject.qp), IBV_QPS_RTS);
     side_channel_barrier(subject.side_channel);
     if (has_failed) {
-        CHECK_OK(ibv_modify_qp(subject.qp, &(struct ibv_qp_attr){.qp_state = IBV_QPS_ERR},
-                               IBV_QP_STATE));
+        qp_force(subject.qp, IBV_QPS_ERR);
         for (unsigned side = 0; side < SIDES; side++)
             model_flush_receives(&model.sides[side]);
     }

@@ -61,8 +61,7 @@ void subject_connect(struct subject *subject, bool replaces_qp, uint32_t psn)
     if (replaces_qp || subject->id)
         replace_qp(subject);
     else
-        CHECK_OK(ibv_modify_qp(subject->qp, &(struct ibv_qp_attr){.qp_state = IBV_QPS_RESET},
-                               IBV_QP_STATE));
+        qp_force(subject->qp, IBV_QPS_RESET);
     if (adapter_is_iwarp(&subject->adapter)) {
         subject->id = managed_qp_connect(subject->side_channel, subject->is_server, subject->qp,
                                          settings.rd_atomic);

@@ -81,7 +81,7 @@ static void solicited_arming_fires_on_errors_and_never_narrows(void)
 
     CHECK_OK(ibv_req_notify_cq(cq, true));
     POST_RECEIVE(qp, receive(2, 0, 8));
-    force_to(qp, IBV_QPS_ERR);
+    qp_force(qp, IBV_QPS_ERR);
     CHECK(notifies(cq));
 }
 
@@ -105,8 +105,8 @@ static void an_overrun_raises_an_event_and_keeps_the_entries(void)
 }
 
 const struct rule completion_queue_rules[] = {
-    RULE(arming_gives_one_event),
-    RULE(solicited_arming_fires_on_errors_and_never_narrows),
-    RULE(an_overrun_raises_an_event_and_keeps_the_entries),
+    NAMED(arming_gives_one_event),
+    NAMED(solicited_arming_fires_on_errors_and_never_narrows),
+    NAMED(an_overrun_raises_an_event_and_keeps_the_entries),
     {0},
 };

@@ -99,8 +99,8 @@ static void a_datagram_is_one_packet_and_one_copy(void)
 }
 
 const struct rule datagram_rules[] = {
-    RULE(a_payload_starts_40_bytes_in),
-    RULE(undeliverable_datagrams_vanish),
-    RULE(a_datagram_is_one_packet_and_one_copy),
+    NAMED(a_payload_starts_40_bytes_in),
+    NAMED(undeliverable_datagrams_vanish),
+    NAMED(a_datagram_is_one_packet_and_one_copy),
     {0},
 };

@@ -123,10 +123,10 @@ static void a_violation_changes_nothing_and_raises_an_event(void)
 }
 
 const struct rule error_rules[] = {
-    RULE(only_rnr_retry_can_be_forever),
-    RULE(a_short_receive_fails_both_ends),
-    RULE(a_bad_receive_key_shows_on_arrival),
-    RULE(the_key_that_is_used_first_fails_first),
-    RULE(a_violation_changes_nothing_and_raises_an_event),
+    NAMED(only_rnr_retry_can_be_forever),
+    NAMED(a_short_receive_fails_both_ends),
+    NAMED(a_bad_receive_key_shows_on_arrival),
+    NAMED(the_key_that_is_used_first_fails_first),
+    NAMED(a_violation_changes_nothing_and_raises_an_event),
     {0},
 };

@@ -44,11 +44,11 @@ static void expect_no_flush_of_what_was_acknowledged(void)
         POST(qp, request(IBV_WR_SEND, 1, 8));
     } else {
         EXPECT(FIRST_RECEIVE, IBV_WC_SUCCESS);
-        force_to(qp, IBV_QPS_ERR);
+        qp_force(qp, IBV_QPS_ERR);
     }
     meet();
     if (scene.requests) {
-        force_to(qp, IBV_QPS_ERR);
+        qp_force(qp, IBV_QPS_ERR);
         EXPECT(1, IBV_WC_SUCCESS);
     }
 }
@@ -66,7 +66,7 @@ static void error_flushes_everything_in_order(void)
     if (!scene.requests)
         return;
     post_work_that_waits(forced);
-    force_to(forced, IBV_QPS_ERR);
+    qp_force(forced, IBV_QPS_ERR);
     expect_flushes(1, QUEUED, QUEUED);
 
     POST(failing, with_rkey(request(IBV_WR_RDMA_WRITE, 0, 8), BAD_KEY));
@@ -82,7 +82,7 @@ static void posting_in_error_gives_a_flush(void)
     for (enum ibv_qp_type type = IBV_QPT_RC; type <= IBV_QPT_UD; type++) {
         struct ibv_qp *qp = connected_qp(type);
 
-        force_to(qp, IBV_QPS_ERR);
+        qp_force(qp, IBV_QPS_ERR);
         RUN(qp, type == IBV_QPT_UD ? datagram(1, 8) : request(IBV_WR_SEND, 1, 8),
             IBV_WC_WR_FLUSH_ERR);
         POST_RECEIVE(qp, receive(2, 0, 64));
@@ -104,8 +104,8 @@ static void an_unsignaled_failure_completes(void)
 }
 
 const struct rule flush_rules[] = {
-    RULE(error_flushes_everything_in_order),
-    RULE(posting_in_error_gives_a_flush),
-    RULE(an_unsignaled_failure_completes),
+    NAMED(error_flushes_everything_in_order),
+    NAMED(posting_in_error_gives_a_flush),
+    NAMED(an_unsignaled_failure_completes),
     {0},
 };

@@ -121,7 +121,7 @@ static void destroying_waits_for_acknowledgements(void)
 
     struct ibv_async_event limit = next_event();
     meet();
-    force_to(qp, IBV_QPS_ERR);
+    qp_force(qp, IBV_QPS_ERR);
 
     struct ibv_async_event last = next_event();
     CHECK(limit.element.srq == srq && last.element.qp == qp && notified == cq);
@@ -131,7 +131,7 @@ static void destroying_waits_for_acknowledgements(void)
 }
 
 const struct rule lifetime_rules[] = {
-    RULE(what_is_in_use_cannot_be_destroyed),
-    RULE(destroying_waits_for_acknowledgements),
+    NAMED(what_is_in_use_cannot_be_destroyed),
+    NAMED(destroying_waits_for_acknowledgements),
     {0},
 };

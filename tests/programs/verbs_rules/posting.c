@@ -41,7 +41,7 @@ static void post_too_many_receives(struct ibv_qp *qp)
     last->next = receive(depth, 0, 8);
     CHECK_EQUAL(ibv_post_recv(qp, last, &bad), ENOMEM);
     CHECK(bad == last->next);
-    force_to(qp, IBV_QPS_ERR);
+    qp_force(qp, IBV_QPS_ERR);
     for (uint32_t i = 0; i < depth; i++)
         EXPECT(i, IBV_WC_WR_FLUSH_ERR);
 }
@@ -256,8 +256,8 @@ static void granted_capacities_are_the_limits(void)
 }
 
 const struct rule posting_rules[] = {
-    RULE(send_slots_come_free_when_polled),  RULE(a_list_stops_at_the_first_reject),
-    RULE(requests_are_copied_while_posting), RULE(inline_data_is_copied_while_posting),
-    RULE(a_batch_runs_only_when_completed),  RULE(a_fence_waits_for_reads_and_atomics),
-    RULE(granted_capacities_are_the_limits), {0},
+    NAMED(send_slots_come_free_when_polled),  NAMED(a_list_stops_at_the_first_reject),
+    NAMED(requests_are_copied_while_posting), NAMED(inline_data_is_copied_while_posting),
+    NAMED(a_batch_runs_only_when_completed),  NAMED(a_fence_waits_for_reads_and_atomics),
+    NAMED(granted_capacities_are_the_limits), {0},
 };

@@ -195,9 +195,9 @@ static void a_region_in_use_can_be_deregistered(void)
 }
 
 const struct rule region_rules[] = {
-    RULE(remote_write_needs_local_write),
-    RULE(a_key_works_only_in_its_domain),
-    RULE(regions_are_addressed_from_their_base),
-    RULE(a_region_in_use_can_be_deregistered),
+    NAMED(remote_write_needs_local_write),
+    NAMED(a_key_works_only_in_its_domain),
+    NAMED(regions_are_addressed_from_their_base),
+    NAMED(a_region_in_use_can_be_deregistered),
     {0},
 };

@@ -3,11 +3,6 @@
 
 #include "verbs_rules/work.h"
 
-#define RULE(check)                                                                                \
-    {                                                                                              \
-#check, check                                                                              \
-    }
-
 extern const struct rule flush_rules[], posting_rules[], state_rules[], transfer_rules[],
     error_rules[], region_rules[], lifetime_rules[], completion_queue_rules[],
     shared_receive_rules[], datagram_rules[], window_rules[];

@@ -176,11 +176,6 @@ void step_to(struct ibv_qp *qp, enum ibv_qp_state state)
     qp_step(&scene.adapter, qp, FIRST_PSN, &scene.peer, &scene.settings, state);
 }
 
-void force_to(struct ibv_qp *qp, enum ibv_qp_state state)
-{
-    CHECK_OK(ibv_modify_qp(qp, &(struct ibv_qp_attr){.qp_state = state}, IBV_QP_STATE));
-}
-
 struct ibv_qp_attr attributes_of(struct ibv_qp *qp)
 {
     struct ibv_qp_attr attr;

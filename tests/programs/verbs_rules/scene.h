@@ -71,8 +71,7 @@ struct ibv_qp *connect_up_to(struct ibv_qp *qp, enum ibv_qp_state state);
 struct ibv_qp *connect_qp(struct ibv_qp *qp);
 struct ibv_qp *connected_qp(enum ibv_qp_type type);
 
-void step_to(struct ibv_qp *qp, enum ibv_qp_state state);  // INIT, RTR or RTS
-void force_to(struct ibv_qp *qp, enum ibv_qp_state state); // RESET or ERR
+void step_to(struct ibv_qp *qp, enum ibv_qp_state state); // INIT, RTR or RTS
 struct ibv_qp_attr attributes_of(struct ibv_qp *qp);
 
 // A group of the same address family as the adapter's GID.

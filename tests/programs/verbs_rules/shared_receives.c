@@ -20,7 +20,7 @@ static void a_failed_qp_leaves_shared_receives(void)
     POST_SHARED(srq, receive(2, 8, 8));
     CHECK_EQUAL(send_one(failing, 1).qp_num, failing->qp_num);
     meet();
-    force_to(failing, IBV_QPS_ERR);
+    qp_force(failing, IBV_QPS_ERR);
     CHECK(raises(IBV_EVENT_QP_LAST_WQE_REACHED, failing));
     CHECK_EQUAL(send_one(surviving, 2).qp_num, surviving->qp_num);
 }
@@ -58,7 +58,7 @@ static void the_limit_fires_once_below_it(void)
 }
 
 const struct rule shared_receive_rules[] = {
-    RULE(a_failed_qp_leaves_shared_receives),
-    RULE(the_limit_fires_once_below_it),
+    NAMED(a_failed_qp_leaves_shared_receives),
+    NAMED(the_limit_fires_once_below_it),
     {0},
 };

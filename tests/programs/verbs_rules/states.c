@@ -102,8 +102,8 @@ static void leave_state_behind(struct ibv_qp *qp)
         POST(qp, request(IBV_WR_SEND, 4, 8));
     }
     meet();
-    force_to(qp, IBV_QPS_ERR);
-    force_to(qp, IBV_QPS_RESET);
+    qp_force(qp, IBV_QPS_ERR);
+    qp_force(qp, IBV_QPS_RESET);
     // Or a retry that is still on its way would be taken for part of the next connection.
     pause_quietly();
 }
@@ -123,9 +123,9 @@ static void a_reset_qp_connects_afresh(void)
 }
 
 const struct rule state_rules[] = {
-    RULE(sends_before_rts_are_held),
-    RULE(a_qp_answers_from_rtr_on),
-    RULE(modify_is_all_or_nothing),
-    RULE(a_reset_qp_connects_afresh),
+    NAMED(sends_before_rts_are_held),
+    NAMED(a_qp_answers_from_rtr_on),
+    NAMED(modify_is_all_or_nothing),
+    NAMED(a_reset_qp_connects_afresh),
     {0},
 };

@@ -79,7 +79,7 @@ static uint64_t run_atomic(struct ibv_qp *qp, enum ibv_wr_opcode opcode, uint64_
 static void request_atomics(struct ibv_qp *qp)
 {
     CHECK_EQUAL(run_atomic(qp, IBV_WR_ATOMIC_FETCH_AND_ADD, 1, 0), 5);
-    force_to(qp, IBV_QPS_RESET);
+    qp_force(qp, IBV_QPS_RESET);
     qp_connect(&scene.adapter, qp, FIRST_PSN, &scene.peer, &scene.settings);
     *(uint64_t *)scene.buffer = 0;
     CHECK_EQUAL(run_atomic(qp, IBV_WR_ATOMIC_FETCH_AND_ADD, 1, 0), 5);
@@ -105,9 +105,9 @@ static void atomics_are_aligned_and_run_once(void)
 }
 
 const struct rule transfer_rules[] = {
-    RULE(empty_transfers_need_no_key),
-    RULE(an_empty_send_takes_a_receive),
-    RULE(write_with_immediate_takes_a_receive),
-    RULE(atomics_are_aligned_and_run_once),
+    NAMED(empty_transfers_need_no_key),
+    NAMED(an_empty_send_takes_a_receive),
+    NAMED(write_with_immediate_takes_a_receive),
+    NAMED(atomics_are_aligned_and_run_once),
     {0},
 };

@@ -126,8 +126,8 @@ static void send_with_invalidate_revokes_the_key(void)
 }
 
 const struct rule window_rules[] = {
-    RULE(a_type_1_window_belongs_to_its_domain),
-    RULE(a_type_2_window_belongs_to_its_qp),
-    RULE(send_with_invalidate_revokes_the_key),
+    NAMED(a_type_1_window_belongs_to_its_domain),
+    NAMED(a_type_2_window_belongs_to_its_qp),
+    NAMED(send_with_invalidate_revokes_the_key),
     {0},
 };

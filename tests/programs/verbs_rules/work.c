@@ -3,7 +3,6 @@
 #include "support/pattern.h"
 
 #include <inttypes.h>
-#include <poll.h>
 
 enum { REQUESTS_KEPT = 64 };
 
@@ -140,11 +139,6 @@ bool stays_empty(struct ibv_cq *cq)
     struct ibv_wc wc;
 
     return !cq_wait(cq, &wc, QUIET_MS);
-}
-
-bool is_readable(int fd, int timeout_ms)
-{
-    return poll(&(struct pollfd){.fd = fd, .events = POLLIN}, 1, timeout_ms) > 0;
 }
 
 struct ibv_async_event next_event(void)

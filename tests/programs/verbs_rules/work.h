@@ -1,6 +1,7 @@
 // Posting work, and expecting its results. A failure names the line of the rule, not of this file.
 #pragma once
 
+#include "support/wait.h"
 #include "verbs_rules/scene.h"
 
 // A signaled request from the start of this buffer to the start of the peer's, for the caller to
@@ -41,7 +42,6 @@ bool stays_empty(struct ibv_cq *cq);
 struct ibv_async_event next_event(void);
 // Whether the next one is of this type and object. It is acknowledged.
 bool raises(enum ibv_event_type type, const void *object);
-bool is_readable(int fd, int timeout_ms);
 bool raises_nothing(void);
 
 // Whether part of the buffer holds what it started with, or what the peer's did at `from`.

@@ -126,7 +126,7 @@ static void check_flush_in_mid_message(enum role role)
         CHECK(now_us() - began < PATIENCE_MS * 1000ULL);
     meet();
     if (i_am(KEEPER))
-        CHECK_OK(ibv_modify_qp(qp, &(struct ibv_qp_attr){.qp_state = IBV_QPS_ERR}, IBV_QP_STATE));
+        qp_force(qp, IBV_QPS_ERR);
     if (i_am(role))
         CHECK_EQUAL(expect(FIRST, IBV_WC_WR_FLUSH_ERR).qp_num, qp->qp_num);
     destroy_qps(qp);

@@ -2,13 +2,13 @@
 //
 //     xrc_trio SCENARIO [SERVER]
 #include "support/side_channel.h"
+#include "support/wait.h"
 #include "xrc_trio/trio.h"
 
 #include <signal.h>
 #include <stdio.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 enum { PORT = 18515 };
@@ -59,7 +59,6 @@ static void become_server_and_child(void)
 int main(int argc, char **argv)
 {
     static const char *const role_names[] = {"keeper", "tenant", "sender"};
-    int status;
 
     if (argc < 2)
         FAIL("usage: xrc_trio SCENARIO [SERVER]");
@@ -77,7 +76,7 @@ int main(int argc, char **argv)
     scenario->check();
     trio_close();
     if (i_am(trio.server_role) && !trio.has_lost_child)
-        CHECK(waitpid(trio.child, &status, 0) == trio.child && status == 0);
+        await_success(trio.child);
     printf("the %s is satisfied\n", role_names[trio.role]);
     return 0;
 }

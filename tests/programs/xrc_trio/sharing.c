@@ -140,7 +140,7 @@ void check_handles(void)
     if (i_am(KEEPER))
         CHECK_OK(ibv_destroy_qp(qp));
     else
-        CHECK_OK(ibv_modify_qp(qp, &(struct ibv_qp_attr){.qp_state = IBV_QPS_RESET}, IBV_QP_STATE));
+        qp_force(qp, IBV_QPS_RESET);
     connect_qps(i_am(KEEPER) ? &(struct ibv_qp){0} : qp, TENANT);
     send_to_tenant(qp, 64);
     if (!i_am(KEEPER))

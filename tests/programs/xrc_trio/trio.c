@@ -1,10 +1,10 @@
 #include "xrc_trio/trio.h"
+#include "support/wait.h"
 
 #include "support/pattern.h"
 #include "support/side_channel.h"
 
 #include <fcntl.h>
-#include <poll.h>
 #include <signal.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -241,10 +241,9 @@ struct ibv_wc expect(uint32_t offset, enum ibv_wc_status status)
 
 enum ibv_event_type next_event(const struct ibv_qp *qp)
 {
-    struct pollfd events = {.fd = trio.adapter.context->async_fd, .events = POLLIN};
     struct ibv_async_event event;
 
-    CHECK_EQUAL(poll(&events, 1, PATIENCE_MS), 1);
+    CHECK(is_readable(trio.adapter.context->async_fd, PATIENCE_MS));
     CHECK_OK(ibv_get_async_event(trio.adapter.context, &event));
     ibv_ack_async_event(&event);
     CHECK(event.element.qp == qp);
