@@ -1,4 +1,4 @@
-# Programs on plain libibverbs. They know nothing of uhca, and so run on any adapter.
+# Programs on plain libibverbs. They link nothing of uhca, and most run on any adapter.
 pkg_check_modules(SECCOMP REQUIRED IMPORTED_TARGET libseccomp)
 
 file(GLOB support CONFIGURE_DEPENDS support/*.c)

@@ -4,6 +4,7 @@
 #include "support/pattern.h"
 #include "support/wait.h"
 
+#include <alloca.h>
 #include <dirent.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -155,10 +156,10 @@ static void a_long_region_moves_whole(void)
 
 static void the_stack_stays(void)
 {
-    uint8_t pages[PAGES * 4096];
-    struct ibv_mr *mr = region(pages, sizeof pages);
+    uint8_t *pages = alloca(size);
+    struct ibv_mr *mr = region(pages, size);
 
-    pattern_fill(pages, sizeof pages, KEY, 0);
+    pattern_fill(pages, size, KEY, 0);
     expect(pages, "pppppppp");
     CHECK_OK(ibv_dereg_mr(mr));
 }

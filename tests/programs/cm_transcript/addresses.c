@@ -91,17 +91,15 @@ void scene_reuse(void)
     destroy_id(c);
 }
 
-static void call_once(struct rdma_cm_id *listener, bool heard)
+static void call_once(struct rdma_cm_id *listener)
 {
     struct rdma_cm_id *caller = new_caller(listener);
 
     SHOW(rdma_connect(caller, saying("")));
-    if (heard) {
-        struct rdma_cm_id *callee = show_event(server);
-        printf("the callee has the caller's family: %d\n",
-               rdma_get_local_addr(callee)->sa_family == rdma_get_peer_addr(caller)->sa_family);
-        destroy_id(callee);
-    }
+    struct rdma_cm_id *callee = show_event(server);
+    printf("the callee has the caller's family: %d\n",
+           rdma_get_local_addr(callee)->sa_family == rdma_get_peer_addr(caller)->sa_family);
+    destroy_id(callee);
     show_event(client);
     destroy_id(caller);
 }
@@ -113,7 +111,7 @@ void scene_families(void)
     struct rdma_cm_id *v4 = new_id(server, RDMA_PS_TCP), *v6 = new_id(server, RDMA_PS_TCP);
     struct rdma_cm_id *other = new_id(server, RDMA_PS_TCP);
 
-    call_once(both, true);
+    call_once(both);
     SHOW(bind_to(v4, "0.0.0.0", PORT));
     SHOW(set_flag(both, AFONLY, 1));
     destroy_id(both);

@@ -7,7 +7,6 @@ enum { PATIENCE_MS = 40000 };
 
 // Two RC QPs of one process that are connected to each other.
 struct loop {
-    const struct adapter *adapter;
     struct ibv_cq *cq;
     struct ibv_qp *qps[2];
     struct ibv_mr *mr;

@@ -7,8 +7,7 @@ enum { DEPTH = 16 };
 
 void loop_open(struct loop *loop, const struct adapter *adapter, void *buffer, size_t length)
 {
-    *loop = (struct loop){.adapter = adapter,
-                          .cq = ibv_create_cq(adapter->context, 4 * DEPTH, NULL, NULL, 0),
+    *loop = (struct loop){.cq = ibv_create_cq(adapter->context, 4 * DEPTH, NULL, NULL, 0),
                           .mr = ibv_reg_mr(adapter->pd, buffer, length, FULL_ACCESS)};
     CHECK_ERRNO(loop->cq && loop->mr);
 
