@@ -134,7 +134,7 @@ SCALE = [
             Stated(16, "budget"), at_most(1)))),
     Row("scale/idle_register", LATENCY,
         *IDLE_QPS.among_and_alone("registration", "`ibv_reg_mr` and `ibv_dereg_mr`, 4 KiB")),
-    Row("scale/busy", RATE, Perftest("ib_send_bw", 8, 1000, arguments=("-q", "1000")),
+    Row("scale/busy", RATE, Perftest("ib_send_bw", 8, 4000, arguments=("-q", "1000")),
         Perftest("ib_send_bw", 8, 2_000_000), at_least(0.7)),
     Row("scale/register", LATENCY, Registration(GIB), Registration(PAGE),
         at_most(1000, LATENCY.value)),

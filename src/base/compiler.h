@@ -10,7 +10,10 @@
 // For a symbol that programs see. libuhca.map must list it too.
 #define EXPORT __attribute__((visibility("default")))
 #define COLD __attribute__((cold, noinline))
+// For the way of a short message. With link-time optimisation it works across files too.
 #define ALWAYS_INLINE inline __attribute__((always_inline))
+// Keeps a rarer branch of the data path from costing the usual one its registers.
+#define NOINLINE __attribute__((noinline))
 #define UNUSED __attribute__((unused))
 // The library is loaded at start-up, so it can have the cheapest kind.
 #define THREAD_LOCAL __thread __attribute__((tls_model("initial-exec")))

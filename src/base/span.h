@@ -40,19 +40,30 @@ struct span_list {
     struct span spans[SPAN_LIST_MAX];
 };
 
-static inline bool span_read(const struct span *span, void *to)
+// memcpy(), without the call for the lengths that headers and flags have.
+static ALWAYS_INLINE void copy_payload(uint8_t *to, const uint8_t *from, uint32_t length)
+{
+    if (length >= 8 && length <= 16) {
+        memcpy(to, from, 8);
+        memcpy(to + length - 8, from + length - 8, 8);
+    } else {
+        memcpy(to, from, length);
+    }
+}
+
+static ALWAYS_INLINE bool span_read(const struct span *span, void *to)
 {
     if (unlikely(span->kind))
         return span->kind->read(span, to);
-    memcpy(to, span->start, span->length);
+    copy_payload(to, span->start, span->length);
     return true;
 }
 
-static inline bool span_write(const struct span *span, const void *from)
+static ALWAYS_INLINE bool span_write(const struct span *span, const void *from)
 {
     if (unlikely(span->kind))
         return span->kind->write(span, from);
-    memcpy(span->start, from, span->length);
+    copy_payload(span->start, from, span->length);
     return true;
 }
 
@@ -78,20 +89,24 @@ bool span_write_in_order(const struct span *span, const void *from);
 bool span_compare_swap(const struct span *span, uint64_t compare, uint64_t swap, uint64_t *found);
 bool span_fetch_add(const struct span *span, uint64_t add, uint64_t *found);
 
-static inline bool span_list_gather(const struct span_list *list, void *buffer)
+static ALWAYS_INLINE bool span_list_gather(const struct span_list *list, void *buffer)
 {
     uint8_t *to = buffer;
 
+    if (likely(list->count == 1))
+        return span_read(list->spans, to);
     for (uint32_t i = 0; i < list->count; to += list->spans[i++].length)
         if (!span_read(&list->spans[i], to))
             return false;
     return true;
 }
 
-static inline bool span_list_scatter(const struct span_list *list, const void *buffer)
+static ALWAYS_INLINE bool span_list_scatter(const struct span_list *list, const void *buffer)
 {
     const uint8_t *from = buffer;
 
+    if (likely(list->count == 1))
+        return span_write(list->spans, from);
     for (uint32_t i = 0; i < list->count; from += list->spans[i++].length)
         if (!span_write(&list->spans[i], from))
             return false;

@@ -261,21 +261,22 @@ void endpoint_query(struct endpoint *endpoint, struct ibv_qp_attr *attr)
     lock_release(&endpoint->lock);
 }
 
-int endpoint_post_send(struct endpoint *endpoint, struct ibv_send_wr *wr, struct ibv_send_wr **bad,
-                       bool all_or_nothing, struct refusal *why)
+ALWAYS_INLINE int endpoint_post_send(struct endpoint *endpoint, struct ibv_send_wr *wr,
+                                     struct ibv_send_wr **bad, bool all_or_nothing,
+                                     struct refusal *why)
 {
     lock_acquire(&endpoint->lock);
     int error = faults_may_fail_calls()
                     ? faults_post_send(endpoint, wr, bad, all_or_nothing, why)
                     : qp_post_send(&endpoint->transport.qp, wr, bad, all_or_nothing, why);
-    transmit(endpoint);
+    transmit_posted(endpoint);
     lock_release(&endpoint->lock);
     progress_hand_over(endpoint->device);
     return error;
 }
 
-int endpoint_post_receive(struct endpoint *endpoint, struct ibv_recv_wr *wr,
-                          struct ibv_recv_wr **bad, struct refusal *why)
+ALWAYS_INLINE int endpoint_post_receive(struct endpoint *endpoint, struct ibv_recv_wr *wr,
+                                        struct ibv_recv_wr **bad, struct refusal *why)
 {
     lock_acquire(&endpoint->lock);
     int error = faults_may_fail_calls() ? faults_post_receive(endpoint, wr, bad, why)
@@ -297,7 +298,21 @@ void endpoint_count_writes(unsigned count)
     writes_served += count;
 }
 
-static inline void take_request(struct endpoint *endpoint, const struct packet *packet)
+// Where nothing is lost, the time serves only to restart the timer for what an ACK leaves.
+static ALWAYS_INLINE uint64_t time_of_arrival(const struct endpoint *endpoint,
+                                              const struct packet *request)
+{
+    const struct requester *requester = &endpoint->transport.requester;
+
+    if (endpoint->destination.is_lossy)
+        return progress_now();
+    if ((request->base.flags & PACKET_CARRIES_ACK) &&
+        (request->extension.carried_ack != requester->fresh_psn || requester->replies_awaited))
+        return progress_time();
+    return 0;
+}
+
+static ALWAYS_INLINE void take_request(struct endpoint *endpoint, const struct packet *packet)
 {
     struct transport *transport = &endpoint->transport;
     bool has_ack = packet->base.flags & PACKET_CARRIES_ACK;
@@ -305,18 +320,17 @@ static inline void take_request(struct endpoint *endpoint, const struct packet *
     if ((packet_traits(packet) & (IS_SEND | IS_READ | HAS_IMMEDIATE | ENDS_MESSAGE)) ==
         ENDS_MESSAGE)
         writes_served++;
-    transport_receive(transport, packet,
-                      endpoint->destination.is_lossy ? progress_now()
-                      : has_ack                      ? progress_time()
-                                                     : 0);
+    transport_receive(transport, packet, time_of_arrival(endpoint, packet));
     direct_follow_receives(endpoint);
     // Released, since a peer takes it to mean that the payload is in place.
     atomic_store_explicit(&endpoint->view->expected_psn, transport->responder.expected_psn,
                           memory_order_release);
     if (responder_has_urgent(transport) || (has_ack && requester_has_unsent(transport)))
         transmit(endpoint);
-    else if (responder_has_output(transport))
+    else if (transport->responder.owes_ack && (packet->base.flags & PACKET_ACK_REQUEST))
         progress_add_pending(endpoint); // so that the ACK can ride with a reply, or cover more
+    else if (transport->responder.owes_ack)
+        progress_add_patient(endpoint);
 }
 
 void endpoint_take_request(struct endpoint *endpoint, const struct packet *packet)
@@ -325,7 +339,7 @@ void endpoint_take_request(struct endpoint *endpoint, const struct packet *packe
 }
 
 // The caller holds the lock.
-static void receive(struct endpoint *endpoint, const struct packet *packet)
+static NOINLINE void receive(struct endpoint *endpoint, const struct packet *packet)
 {
     struct transport *transport = &endpoint->transport;
 
@@ -347,7 +361,7 @@ static void receive(struct endpoint *endpoint, const struct packet *packet)
         return;
     }
     if (likely(!(packet_traits(packet) & HAS_XRCETH)))
-        take_request(endpoint, packet);
+        endpoint_take_request(endpoint, packet);
     else if (endpoint->owner->take_xrc_request)
         endpoint->owner->take_xrc_request(endpoint->owner, packet);
     else
@@ -363,7 +377,9 @@ void endpoint_deliver(struct packet_sink *sink, const struct packet *packet)
     if (likely(endpoint)) {
         lock_acquire(&endpoint->lock);
         known = endpoint->number && endpoint->number == packet->base.dest_qp && !endpoint->stream;
-        if (likely(known))
+        if (likely(known) && packet->base.opcode == OPCODE_RC_SEND_ONLY && !packet->route)
+            take_request(endpoint, packet);
+        else if (likely(known))
             receive(endpoint, packet);
         lock_release(&endpoint->lock);
     }

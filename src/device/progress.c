@@ -5,6 +5,7 @@
 #include "device/endpoint.h"
 #include "device/fabric_port.h"
 
+#include <limits.h>
 #include <sched.h>
 
 enum {
@@ -15,6 +16,8 @@ enum {
     // Enough to empty a full ring.
     MOST_BATCHES_TO_DRAIN = 64,
     TIMERS_PER_DRAIN = 16,
+    RESPITE_POLLS = 16,
+    VAIN_TURNS_PER_POLL = 2,
 };
 
 // The process has then been stopped, or starved.
@@ -29,12 +32,57 @@ static void push_pending(struct progress *progress, struct endpoint *endpoint)
         ;
 }
 
-void progress_add_pending(struct endpoint *endpoint)
+static ALWAYS_INLINE void add_pending(struct endpoint *endpoint, unsigned respite)
 {
+    struct progress *progress = &endpoint->device->progress;
+
+    atomic_store_explicit(&progress->respite, respite, memory_order_relaxed);
     if (endpoint->is_pending)
         return;
     endpoint->is_pending = true;
-    push_pending(&endpoint->device->progress, endpoint);
+    push_pending(progress, endpoint);
+}
+
+ALWAYS_INLINE void progress_add_pending(struct endpoint *endpoint)
+{
+    add_pending(endpoint, 0);
+}
+
+ALWAYS_INLINE void progress_add_patient(struct endpoint *endpoint)
+{
+    struct progress *progress = &endpoint->device->progress;
+    bool others_can_wait = atomic_load_explicit(&progress->respite, memory_order_relaxed) ||
+                           !progress_has_pending(progress);
+
+    add_pending(endpoint, others_can_wait ? RESPITE_POLLS : 0);
+}
+
+// Gives each endpoint of a list its turn. After so many turns in vain, which means a full ring, it
+// postpones the rest, so that thousands that wait for room do not hold up the poll.
+static NOINLINE unsigned take_turns(struct progress *progress, struct endpoint *_Atomic *list,
+                                    unsigned most_in_vain)
+{
+    unsigned done = 0, in_vain = 0;
+
+    for (struct endpoint *endpoint = atomic_exchange(list, NULL), *next; endpoint;
+         endpoint = next) {
+        if (in_vain == most_in_vain &&
+            atomic_compare_exchange_strong(&progress->postponed, &(struct endpoint *){NULL},
+                                           endpoint))
+            break;
+        next = endpoint->next_pending;
+        if (!lock_try(&endpoint->lock)) {
+            push_pending(progress, endpoint);
+            continue;
+        }
+        endpoint->is_pending = false;
+        if (endpoint->number && endpoint->resume(endpoint))
+            done++;
+        else
+            in_vain += endpoint->is_pending;
+        lock_release(&endpoint->lock);
+    }
+    return done;
 }
 
 // Taking the list turns it round, so no endpoint is always the last to find room in a ring.
@@ -42,21 +90,26 @@ static unsigned send_pending(struct progress *progress)
 {
     unsigned done = 0;
 
+    if (atomic_load_explicit(&progress->postponed, memory_order_relaxed))
+        done += take_turns(progress, &progress->postponed, UINT_MAX);
+    if (atomic_load_explicit(&progress->pending, memory_order_relaxed))
+        done += take_turns(progress, &progress->pending, UINT_MAX);
+    return done;
+}
+
+// A poll's share of that.
+static unsigned send_some_pending(struct progress *progress)
+{
+    if (unlikely(atomic_load_explicit(&progress->postponed, memory_order_relaxed)))
+        return take_turns(progress, &progress->postponed, VAIN_TURNS_PER_POLL);
     if (!atomic_load_explicit(&progress->pending, memory_order_relaxed))
         return 0;
-    for (struct endpoint *endpoint = atomic_exchange(&progress->pending, NULL), *next; endpoint;
-         endpoint = next) {
-        next = endpoint->next_pending;
-        if (!lock_try(&endpoint->lock)) {
-            push_pending(progress, endpoint);
-            continue;
-        }
-        endpoint->is_pending = false;
-        if (endpoint->number)
-            done += endpoint->resume(endpoint);
-        lock_release(&endpoint->lock);
-    }
-    return done;
+
+    unsigned respite = atomic_load_explicit(&progress->respite, memory_order_relaxed);
+    if (!respite)
+        return take_turns(progress, &progress->pending, VAIN_TURNS_PER_POLL);
+    atomic_store_explicit(&progress->respite, respite - 1, memory_order_relaxed);
+    return 0;
 }
 
 static unsigned poll_links(struct device *device)
@@ -107,13 +160,10 @@ void progress_follow_clock(struct device *device, const _Atomic uint64_t *clock,
     lock_release(&device->progress.lock);
 }
 
-// A deadline that moves later, as it does with every ACK, leaves the timer where it is.
-void progress_set_timer(struct endpoint *endpoint, uint64_t deadline)
+static NOINLINE void advance_timer(struct endpoint *endpoint, uint64_t deadline)
 {
     struct progress *progress = &endpoint->device->progress;
 
-    if (likely(deadline >= endpoint->timer_deadline))
-        return;
     endpoint->timer_deadline = deadline;
     lock_acquire(&progress->lock);
     timer_set(&progress->timers, &endpoint->timer, deadline);
@@ -121,6 +171,13 @@ void progress_set_timer(struct endpoint *endpoint, uint64_t deadline)
     lock_release(&progress->lock);
     if (progress->state == THREAD_ASLEEP && deadline < progress->wakes_at && !progress_clock)
         progress_wake(endpoint->device);
+}
+
+// A deadline that moves later, as it does with every ACK, leaves the timer where it is.
+ALWAYS_INLINE void progress_set_timer(struct endpoint *endpoint, uint64_t deadline)
+{
+    if (unlikely(deadline < endpoint->timer_deadline))
+        advance_timer(endpoint, deadline);
 }
 
 static struct endpoint *pop_timer(struct progress *progress, uint64_t now)
@@ -159,16 +216,16 @@ void progress_run_timers(struct device *device, uint64_t now)
 // at the thread.
 static bool thread_would_miss_pending(const struct progress *progress)
 {
-    return progress->state == THREAD_ASLEEP && progress->pending;
+    return progress->state == THREAD_ASLEEP && progress_has_pending(progress);
 }
 
-void progress_hand_over(struct device *device)
+ALWAYS_INLINE void progress_hand_over(struct device *device)
 {
     if (unlikely(thread_would_miss_pending(&device->progress)))
         progress_wake(device);
 }
 
-static void idle(struct device *device, unsigned polls)
+static NOINLINE void idle(struct device *device, unsigned polls)
 {
     if (polls % IDLE_POLLS_PER_TIMER_CHECK)
         return;
@@ -188,14 +245,16 @@ bool progress_polls_are_dear(const struct device *device)
     return device->link_count > 1 && !progress_clock;
 }
 
-void progress_poll(struct device *device)
+NOINLINE void progress_poll(struct device *device)
 {
     static THREAD_LOCAL unsigned idle_polls;
     struct progress *progress = &device->progress;
 
     if (!atomic_load_explicit(&progress->polled, memory_order_relaxed))
         atomic_store_explicit(&progress->polled, true, memory_order_relaxed);
-    if (progress_work(device))
+
+    unsigned sent = send_some_pending(progress);
+    if (sent + poll_links(device))
         idle_polls = 0;
     else if (progress_polls_are_dear(device))
         idle(device, idle_polls = (uint32_t)align_up(idle_polls + 1, DEAR_POLL_WEIGHT));

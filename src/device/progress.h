@@ -36,6 +36,8 @@ struct progress {
     _Atomic uint64_t wakes_at; // if it is asleep
     // Endpoints that have something to send, linked by next_pending.
     _Alignas(CACHE_LINE) struct endpoint *_Atomic pending;
+    struct endpoint *_Atomic postponed; // those that a poll took from there, and did not get to
+    _Atomic unsigned respite;           // polls for which all that is pending can wait
 
     _Alignas(CACHE_LINE) struct lock lock; // for the timers, and for adding a watcher
     struct timer_queue timers;
@@ -86,8 +88,15 @@ void progress_catch_up(struct device *device);
 void progress_cq_armed(struct device *device);
 void progress_cq_disarmed(struct device *device);
 
-// These two are called with the endpoint locked.
+static inline bool progress_has_pending(const struct progress *progress)
+{
+    return progress->pending || progress->postponed;
+}
+
+// These three are called with the endpoint locked. The second is for an ACK that was not asked for,
+// and that can wait until the packets pause.
 void progress_add_pending(struct endpoint *endpoint);
+void progress_add_patient(struct endpoint *endpoint);
 void progress_set_timer(struct endpoint *endpoint, uint64_t deadline);
 
 // Sends what is pending, then takes what has arrived. Returns how much it did.

@@ -110,7 +110,8 @@ static bool work(struct shift *shift, bool *more)
         else if (!last_work || shift->program_polls || progress->armed_cqs > 0 || progress_clock ||
                  now - last_work > (shift->streamed == STREAM_PACKETS ? STREAM_LINGER : LINGER))
             break;
-        else
+        // A program that polls may have lost its CPU to this thread, and has receives to post.
+        if (!*more || (shift->program_polls && !progress_clock))
             sched_yield();
         if (now - began > NAP && *more)
             return true;
@@ -154,7 +155,7 @@ static uint64_t prepare_to_rest(struct shift *shift, uint64_t now)
     progress->wakes_at = NEVER;
     progress->state = THREAD_ASLEEP;
     until = min_u64(until, wall_deadline(progress));
-    if (progress->pending) {
+    if (progress_has_pending(progress)) {
         until = min_u64(until, now + shift->retry_after);
         shift->retry_after = min_u64(2 * shift->retry_after, LAST_RETRY);
     }
@@ -289,7 +290,8 @@ void progress_flush(struct device *device)
     uint64_t give_up = clock_now() + FLUSH_PATIENCE;
     uint32_t rounds = progress->rounds;
 
-    while ((progress->pending || progress->rounds - rounds < 2) && clock_now() < give_up) {
+    while ((progress_has_pending(progress) || progress->rounds - rounds < 2) &&
+           clock_now() < give_up) {
         progress_wake(device);
         clock_sleep(FIRST_RETRY);
     }

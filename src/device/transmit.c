@@ -126,6 +126,26 @@ static bool send_request(struct turn *turn, struct outbound *out)
     return true;
 }
 
+static ALWAYS_INLINE bool send_predicted(struct endpoint *endpoint)
+{
+    struct transport *transport = &endpoint->transport;
+    struct packet packet;
+
+    if (!transport->path.has_shortcut || !requester_predict(transport, &packet))
+        return false;
+
+    struct shm_channel *channel = &endpoint->destination.peer->channel;
+
+    responder_add_ack(transport, &packet);
+    if (!shm_channel_send_plain(channel, &packet))
+        return false;
+    responder_ack_carried(transport, &packet);
+    endpoint->destination.last_request = shm_channel_mark(channel);
+    requester_sent_predicted(transport, &packet,
+                             transport->requester.deadline == NEVER ? progress_time() : 0);
+    return true;
+}
+
 static bool take_shortcut(struct turn *turn)
 {
     uint32_t moved = 0;
@@ -148,6 +168,11 @@ static void send_requests(struct turn *turn)
         if (turn->done >= TURN) {
             turn->unfinished = true;
             return;
+        }
+        if (send_predicted(turn->endpoint)) {
+            turn->unflushed = turn->endpoint->destination.channel;
+            turn->done++;
+            continue;
         }
 
         enum requester_step step = requester_next(transport, &out);
@@ -193,7 +218,8 @@ bool transmit(struct endpoint *endpoint)
         (requester_has_unsent(transport) || responder_has_output(transport)))
         destination_search(endpoint);
     send_requests(&turn);
-    send_responses(&turn);
+    if (responder_has_output(transport))
+        send_responses(&turn);
     flush(&turn);
     if (unlikely(endpoint->destination.agreement.is_busy) && turn.done)
         agreement_attend(endpoint, time_of_sending(&turn));
@@ -201,6 +227,20 @@ bool transmit(struct endpoint *endpoint)
         progress_add_pending(endpoint);
     progress_set_timer(endpoint, transport_deadline(transport));
     return turn.done;
+}
+
+// Inlined, gcc takes all of it for cold code.
+NOINLINE void transmit_posted(struct endpoint *endpoint)
+{
+    struct transport *transport = &endpoint->transport;
+
+    if (send_predicted(endpoint)) {
+        shm_channel_flush(&endpoint->destination.peer->channel);
+        progress_set_timer(endpoint, transport->requester.deadline);
+        if (!requester_has_unsent(transport) && !responder_has_output(transport))
+            return;
+    }
+    transmit(endpoint);
 }
 
 void transmit_owed(struct endpoint *endpoint)

@@ -9,6 +9,9 @@ struct endpoint;
 // the pending list, and sets the timer. Returns whether it got anything done.
 bool transmit(struct endpoint *endpoint);
 
+// The same after a post, and quicker for the usual one.
+void transmit_posted(struct endpoint *endpoint);
+
 // Sends what the responder owes, before the QP stops being one.
 void transmit_owed(struct endpoint *endpoint);
 

@@ -75,13 +75,34 @@ static COLD bool handle_overrun(struct cq *cq)
     return false;
 }
 
-void cq_add(struct cq *cq, const struct completion *completion, bool solicited)
+// Field by field. As a whole, it would be put together on the stack and read back, which stalls.
+static ALWAYS_INLINE void copy_completion(struct completion *to, const struct completion *from)
+{
+    to->wc.wr_id = from->wc.wr_id;
+    to->wc.status = from->wc.status;
+    to->wc.opcode = from->wc.opcode;
+    to->wc.vendor_err = from->wc.vendor_err;
+    to->wc.byte_len = from->wc.byte_len;
+    to->wc.imm_data = from->wc.imm_data;
+    to->wc.qp_num = from->wc.qp_num;
+    to->wc.src_qp = from->wc.src_qp;
+    to->wc.wc_flags = from->wc.wc_flags;
+    to->wc.pkey_index = from->wc.pkey_index;
+    to->wc.slid = from->wc.slid;
+    to->wc.sl = from->wc.sl;
+    to->wc.dlid_path_bits = from->wc.dlid_path_bits;
+    to->freed = from->freed;
+    to->freed_up_to = from->freed_up_to;
+    to->time = from->time;
+}
+
+ALWAYS_INLINE void cq_add(struct cq *cq, const struct completion *completion, bool solicited)
 {
     lock_acquire(&cq->lock);
     if (likely(cq_count(cq) < cq->capacity && !cq->overrun) || handle_overrun(cq)) {
         struct completion *entry = entry_at(cq, cq_count(cq));
 
-        *entry = *completion;
+        copy_completion(entry, completion);
         if (unlikely(cq->timestamp))
             entry->time = cq->timestamp();
         set_count(cq, cq_count(cq) + 1);
@@ -94,7 +115,7 @@ void cq_add(struct cq *cq, const struct completion *completion, bool solicited)
     lock_release(&cq->lock);
 }
 
-int cq_poll(struct cq *cq, int most, struct ibv_wc *wc)
+ALWAYS_INLINE int cq_poll(struct cq *cq, int most, struct ibv_wc *wc)
 {
     if (cq_count(cq) == 0 || most <= 0)
         return 0;

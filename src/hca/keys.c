@@ -203,3 +203,27 @@ const char *key_verdict_text(enum key_verdict verdict)
 
     return texts[verdict];
 }
+
+enum key_verdict key_resolve_pieces(const struct key_table *table, const struct sge_list *list,
+                                    uint32_t offset, uint32_t length, struct span_list *spans)
+{
+    spans->count = 0;
+    for (const struct ibv_sge *sge = list->entries; length; sge++) {
+        if (offset >= sge->length) {
+            offset -= sge->length;
+            continue;
+        }
+        struct key_use use = {.key = sge->lkey,
+                              .domain = list->domain,
+                              .access = list->access,
+                              .address = sge->addr + offset,
+                              .length = min_u32(length, sge->length - offset)};
+        enum key_verdict verdict = key_resolve(table, &use, &spans->spans[spans->count++]);
+
+        if (unlikely(verdict != KEY_OK))
+            return verdict;
+        length -= (uint32_t)use.length;
+        offset = 0;
+    }
+    return KEY_OK;
+}

@@ -129,38 +129,40 @@ static inline uint32_t key_slot(const struct key_directory *directory, uint32_t 
 }
 
 // On success the grant is narrowed to the bytes asked for.
-static inline enum key_verdict key_check(const struct key_directory *directory,
-                                         const struct key_use *use, struct key_grant *grant)
+static ALWAYS_INLINE enum key_verdict key_check(const struct key_directory *directory,
+                                                const struct key_use *use, struct key_grant *grant)
 {
     const struct key_entry *entry = &directory->entries[key_slot(directory, use->key)];
 
-    if (use->key == 0 || atomic_load(&entry->key) != use->key)
+    if (unlikely(use->key == 0 || atomic_load(&entry->key) != use->key))
         return KEY_UNKNOWN;
     *grant = entry->grant;
     if (unlikely(grant->type != KEY_REGION)) {
+        if (!(use->access & ACCESS_REMOTE))
+            return KEY_UNKNOWN;
         // A window can be bound anew at any moment, so make sure that the copy is of one binding.
         full_fence();
-        if (atomic_load(&entry->key) != use->key || !(use->access & ACCESS_REMOTE))
+        if (atomic_load(&entry->key) != use->key)
             return KEY_UNKNOWN;
         if (grant->type == KEY_WINDOW_2 && grant->qp != use->qp)
             return KEY_WRONG_QP;
     }
-    if (grant->domain != use->domain)
+    if (unlikely(grant->domain != use->domain))
         return KEY_WRONG_DOMAIN;
-    if (use->access & ~grant->access)
+    if (unlikely(use->access & ~grant->access))
         return KEY_NO_ACCESS;
 
     uint64_t offset = use->address - grant->base;
-    if (use->address < grant->base || offset > grant->length ||
-        use->length > grant->length - offset)
+    if (unlikely(use->address < grant->base || offset > grant->length ||
+                 use->length > grant->length - offset))
         return KEY_OUT_OF_RANGE;
     grant->start += offset;
     grant->length = use->length;
     return KEY_OK;
 }
 
-static inline enum key_verdict key_resolve(const struct key_table *table, const struct key_use *use,
-                                           struct span *span)
+static ALWAYS_INLINE enum key_verdict key_resolve(const struct key_table *table,
+                                                  const struct key_use *use, struct span *span)
 {
     struct key_grant grant;
     enum key_verdict verdict = key_check(table->directory, use, &grant);
@@ -178,28 +180,25 @@ struct sge_list {
     uint32_t access;
 };
 
-// Finds `length` bytes, `offset` bytes into the list, which must have that many.
-static inline enum key_verdict key_resolve_list(const struct key_table *table,
-                                                const struct sge_list *list, uint32_t offset,
-                                                uint32_t length, struct span_list *spans)
-{
-    spans->count = 0;
-    for (const struct ibv_sge *sge = list->entries; length; sge++) {
-        if (offset >= sge->length) {
-            offset -= sge->length;
-            continue;
-        }
-        struct key_use use = {.key = sge->lkey,
-                              .domain = list->domain,
-                              .access = list->access,
-                              .address = sge->addr + offset,
-                              .length = min_u32(length, sge->length - offset)};
-        enum key_verdict verdict = key_resolve(table, &use, &spans->spans[spans->count++]);
+enum key_verdict key_resolve_pieces(const struct key_table *table, const struct sge_list *list,
+                                    uint32_t offset, uint32_t length, struct span_list *spans);
 
-        if (unlikely(verdict != KEY_OK))
-            return verdict;
-        length -= (uint32_t)use.length;
-        offset = 0;
-    }
-    return KEY_OK;
+// Finds `length` bytes, `offset` bytes into the list, which must have that many.
+static ALWAYS_INLINE enum key_verdict key_resolve_list(const struct key_table *table,
+                                                       const struct sge_list *list, uint32_t offset,
+                                                       uint32_t length, struct span_list *spans)
+{
+    const struct ibv_sge *first = list->entries;
+
+    if (unlikely(length == 0 || (uint64_t)offset + length > first->length))
+        return key_resolve_pieces(table, &(struct sge_list){first, list->domain, list->access},
+                                  offset, length, spans);
+
+    struct key_use use = {.key = first->lkey,
+                          .domain = list->domain,
+                          .access = list->access,
+                          .address = first->addr + offset,
+                          .length = length};
+    spans->count = 1;
+    return key_resolve(table, &use, spans->spans);
 }

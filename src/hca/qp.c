@@ -77,10 +77,11 @@ void qp_free(struct qp *qp)
     receive_queue_free(&qp->receives);
 }
 
-static void complete_send(struct qp *qp, enum ibv_wc_status status)
+static ALWAYS_INLINE void complete_send(struct qp *qp, enum ibv_wc_status status)
 {
     const struct send_request *request = send_queue_at(&qp->sends, qp->sends.completed++);
 
+    __builtin_prefetch(send_queue_at(&qp->sends, qp->sends.completed + SEND_QUEUE_PREFETCH));
     if (status == IBV_WC_SUCCESS && !(request->flags & IBV_SEND_SIGNALED) && !qp->is.signals_all)
         return;
 
@@ -96,7 +97,7 @@ static void complete_send(struct qp *qp, enum ibv_wc_status status)
     cq_add(qp->is.send_cq, &completion, false);
 }
 
-void qp_complete_send(struct qp *qp)
+ALWAYS_INLINE void qp_complete_send(struct qp *qp)
 {
     complete_send(qp, IBV_WC_SUCCESS);
 }
@@ -130,7 +131,7 @@ enum key_verdict qp_stage_send(struct qp *qp, struct send_request *request, uint
     return KEY_OK;
 }
 
-bool qp_take_receive(struct qp *qp)
+ALWAYS_INLINE bool qp_take_receive(struct qp *qp)
 {
     if (!qp->holds_receive)
         qp->holds_receive = qp->is.srq ? srq_take(qp->is.srq, &qp->receive)
@@ -138,7 +139,7 @@ bool qp_take_receive(struct qp *qp)
     return qp->holds_receive;
 }
 
-void qp_complete_receive(struct qp *qp, struct completion *completion, bool solicited)
+ALWAYS_INLINE void qp_complete_receive(struct qp *qp, struct completion *completion, bool solicited)
 {
     completion->wc.wr_id = qp->receive.wr_id;
     completion->wc.qp_num = qp->is.number;
@@ -153,14 +154,15 @@ static void complete_receive_in_error(struct qp *qp, enum ibv_wc_status status)
     qp_complete_receive(qp, &completion, false);
 }
 
-static void flush_sends(struct qp *qp)
+// Were these two marked cold, gcc would take all that follows a post for cold too.
+static NOINLINE void flush_sends(struct qp *qp)
 {
     while (qp->sends.completed != qp->sends.posted)
         complete_send(qp, IBV_WC_WR_FLUSH_ERR);
 }
 
 // Shared receives are left for the other QPs.
-static void flush_receives(struct qp *qp)
+static NOINLINE void flush_receives(struct qp *qp)
 {
     while (qp->holds_receive || receive_queue_take(&qp->receives, &qp->receive))
         complete_receive_in_error(qp, IBV_WC_WR_FLUSH_ERR);
@@ -215,8 +217,8 @@ void qp_enter_state(struct qp *qp, enum ibv_qp_state state)
         flush_on_entering_error(qp);
 }
 
-int qp_post_send(struct qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad,
-                 bool all_or_nothing, struct refusal *why)
+ALWAYS_INLINE int qp_post_send(struct qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad,
+                               bool all_or_nothing, struct refusal *why)
 {
     uint32_t posted = qp->sends.posted;
     int error = 0;
@@ -236,8 +238,8 @@ int qp_post_send(struct qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad
     return error;
 }
 
-int qp_post_receive(struct qp *qp, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad,
-                    struct refusal *why)
+ALWAYS_INLINE int qp_post_receive(struct qp *qp, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad,
+                                  struct refusal *why)
 {
     int error = 0;
 

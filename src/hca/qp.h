@@ -93,9 +93,9 @@ static inline bool qp_state_receives(enum ibv_qp_state state)
 }
 
 // Finds part of the buffers of a send, to read them or, for a READ or an atomic, to write them.
-static inline enum key_verdict qp_find_send(const struct qp *qp, struct send_request *request,
-                                            uint32_t offset, uint32_t length,
-                                            struct span_list *spans)
+static ALWAYS_INLINE enum key_verdict qp_find_send(const struct qp *qp,
+                                                   struct send_request *request, uint32_t offset,
+                                                   uint32_t length, struct span_list *spans)
 {
     if (request->flags & IBV_SEND_INLINE) {
         spans->count = 1;
@@ -106,6 +106,27 @@ static inline enum key_verdict qp_find_send(const struct qp *qp, struct send_req
     bool writes = request->traits & (REQUEST_READS | REQUEST_ATOMIC);
     struct sge_list list = {request->sges, qp->is.domain, writes ? IBV_ACCESS_LOCAL_WRITE : 0};
     return key_resolve_list(qp->is.keys, &list, offset, length, spans);
+}
+
+// All of a send's bytes, if they are one piece of plain memory that it may read. Else NULL.
+static ALWAYS_INLINE const uint8_t *qp_find_plain_send(const struct qp *qp,
+                                                       const struct send_request *request)
+{
+    const struct ibv_sge *first = request->sges;
+    struct key_grant grant;
+
+    if (request->length == 0 || (request->flags & IBV_SEND_INLINE))
+        return (const uint8_t *)request->sges;
+
+    struct key_use use = {.key = first->lkey,
+                          .domain = qp->is.domain,
+                          .address = first->addr,
+                          .length = first->length};
+    if (unlikely(first->length != request->length ||
+                 key_check(qp->is.keys->directory, &use, &grant) != KEY_OK ||
+                 qp->is.keys->kinds[grant.memory]))
+        return NULL;
+    return (const uint8_t *)(uintptr_t)grant.start;
 }
 
 static inline bool qp_has_stages(const struct qp *qp)
@@ -149,8 +170,8 @@ static inline void qp_settle_stage(struct qp *qp, enum stage_use use)
 }
 
 // Finds part of the buffers of the receive that the QP holds.
-static inline enum key_verdict qp_resolve_receive(const struct qp *qp, uint32_t offset,
-                                                  uint32_t length, struct span_list *spans)
+static ALWAYS_INLINE enum key_verdict qp_resolve_receive(const struct qp *qp, uint32_t offset,
+                                                         uint32_t length, struct span_list *spans)
 {
     uint32_t domain = qp->is.srq ? qp->is.srq->domain : qp->is.domain;
     struct sge_list list = {qp->receive.sges, domain, IBV_ACCESS_LOCAL_WRITE};

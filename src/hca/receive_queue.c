@@ -3,6 +3,9 @@
 #include <errno.h>
 #include <stdlib.h>
 
+// The queues and buffers of many QPs outgrow the cache.
+enum { PREFETCH_AHEAD = 8 };
+
 static struct receive_request *slot_at(const struct receive_queue *queue, uint32_t index)
 {
     return (void *)(queue->slots + (size_t)(index & queue->index_mask) * queue->stride);
@@ -28,8 +31,8 @@ void receive_queue_free(struct receive_queue *queue)
     free(queue->slots);
 }
 
-int receive_queue_post(struct receive_queue *queue, const struct ibv_recv_wr *wr,
-                       struct refusal *why)
+ALWAYS_INLINE int receive_queue_post(struct receive_queue *queue, const struct ibv_recv_wr *wr,
+                                     struct refusal *why)
 {
     if (unlikely(receive_queue_count(queue) == queue->depth))
         return refuse(why, ENOMEM, "the receive queue is full, with %u requests", queue->depth);
@@ -42,6 +45,7 @@ int receive_queue_post(struct receive_queue *queue, const struct ibv_recv_wr *wr
     struct receive_request *request = slot_at(queue, queue->posted++);
     uint64_t length = 0;
 
+    prefetch_for_write(slot_at(queue, queue->posted + PREFETCH_AHEAD));
     request->wr_id = wr->wr_id;
     request->sge_count = (uint32_t)wr->num_sge;
     for (int i = 0; i < wr->num_sge; i++) {
@@ -53,13 +57,16 @@ int receive_queue_post(struct receive_queue *queue, const struct ibv_recv_wr *wr
     return 0;
 }
 
-bool receive_queue_take(struct receive_queue *queue, struct receive_request *request)
+ALWAYS_INLINE bool receive_queue_take(struct receive_queue *queue, struct receive_request *request)
 {
     if (receive_queue_count(queue) == 0)
         return false;
 
     const struct receive_request *oldest = slot_at(queue, queue->taken++);
 
+    __builtin_prefetch(slot_at(queue, queue->taken + PREFETCH_AHEAD));
+    if (receive_queue_count(queue) > 1 && slot_at(queue, queue->taken + 1)->sge_count)
+        prefetch_for_write((void *)(uintptr_t)slot_at(queue, queue->taken + 1)->sges->addr);
     request->wr_id = oldest->wr_id;
     request->length = oldest->length;
     request->sge_count = oldest->sge_count;

@@ -75,14 +75,13 @@ static int copy_inline(const struct send_queue *queue, struct send_request *requ
                       request->length, queue->max_inline);
     for (int i = 0; i < wr->num_sge; to += wr->sg_list[i++].length)
         if (wr->sg_list[i].length)
-            memcpy(to, (const void *)(uintptr_t)wr->sg_list[i].addr, wr->sg_list[i].length);
+            copy_payload(to, (const void *)(uintptr_t)wr->sg_list[i].addr, wr->sg_list[i].length);
     return 0;
 }
 
-static int copy_buffers(const struct send_queue *queue, struct send_request *request,
-                        const struct ibv_send_wr *wr, struct refusal *why)
+static ALWAYS_INLINE int copy_buffers(const struct send_queue *queue, struct send_request *request,
+                                      const struct ibv_send_wr *wr, struct refusal *why)
 {
-    bool is_inline = wr->send_flags & IBV_SEND_INLINE;
     uint64_t length = 0;
 
     if (unlikely((uint32_t)wr->num_sge > queue->max_sge))
@@ -90,14 +89,19 @@ static int copy_buffers(const struct send_queue *queue, struct send_request *req
                       queue->max_sge);
     if (unlikely(wr->num_sge && !wr->sg_list))
         return refuse(why, EINVAL, "num_sge is %d, but sg_list is NULL", wr->num_sge);
-    for (int i = 0; i < wr->num_sge; i++) {
-        length += wr->sg_list[i].length;
-        if (!is_inline)
+    if (likely(wr->num_sge == 1)) {
+        __builtin_prefetch((const void *)(uintptr_t)wr->sg_list->addr);
+        length = wr->sg_list->length;
+        request->sges[0] = *wr->sg_list;
+    } else {
+        for (int i = 0; i < wr->num_sge; i++) {
+            length += wr->sg_list[i].length;
             request->sges[i] = wr->sg_list[i];
+        }
     }
     // Hardware takes a message that is too long, and fails it later.
     request->length = (uint32_t)min_u64(length, UINT32_MAX);
-    return is_inline ? copy_inline(queue, request, wr, why) : 0;
+    return wr->send_flags & IBV_SEND_INLINE ? copy_inline(queue, request, wr, why) : 0;
 }
 
 static int copy_datagram(struct send_request *request, const struct ibv_send_wr *wr,
@@ -165,8 +169,8 @@ static COLD int refuse_opcode(enum ibv_wr_opcode opcode, struct refusal *why)
     return refuse(why, EINVAL, "a QP of this type cannot do %s", request_kinds[opcode].name);
 }
 
-int send_queue_post(struct send_queue *queue, enum ibv_qp_type type, const struct ibv_send_wr *wr,
-                    struct refusal *why)
+ALWAYS_INLINE int send_queue_post(struct send_queue *queue, enum ibv_qp_type type,
+                                  const struct ibv_send_wr *wr, struct refusal *why)
 {
     if (unlikely((unsigned)wr->opcode >= REQUEST_KINDS ||
                  !(request_kinds[wr->opcode].qp_types & 1U << type)))
@@ -184,6 +188,8 @@ int send_queue_post(struct send_queue *queue, enum ibv_qp_type type, const struc
     struct send_request *request = send_queue_at(queue, queue->posted);
     int error = 0;
 
+    prefetch_for_write(send_queue_at(queue, queue->posted + SEND_QUEUE_PREFETCH));
+    prefetch_for_write(send_queue_at(queue, queue->posted + SEND_QUEUE_PREFETCH)->sges);
     request->wr_id = wr->wr_id;
     request->immediate = wr->imm_data;
     request->length = 0;

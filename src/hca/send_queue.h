@@ -68,6 +68,9 @@ struct send_request {
     struct ibv_sge sges[]; // or the inline data
 };
 
+// How many requests ahead to fetch: the queues of many QPs outgrow the cache.
+enum { SEND_QUEUE_PREFETCH = 6 };
+
 struct send_queue {
     uint8_t *slots;
     uint32_t index_mask;

@@ -1,12 +1,13 @@
 #include "link/shm_channel.h"
 
 #include "os/doorbell.h"
+#include "wire/psn.h"
 
 enum {
     // Only ACKs and NAKs may take the last slots, so a QP that is destroyed can send its last one.
     SLOTS_KEPT_FOR_ACKS = 32,
     // Far enough ahead that the receiver is not polling that line yet.
-    PREFETCH_AHEAD = 4,
+    PREFETCH_AHEAD = 8,
 };
 
 static bool fits(uint64_t end, uint64_t consumed, uint32_t slots)
@@ -15,7 +16,7 @@ static bool fits(uint64_t end, uint64_t consumed, uint32_t slots)
            (uint32_t)(end >> 32) - (uint32_t)(consumed >> 32) <= SHM_BULK_SIZE;
 }
 
-static bool has_room(struct shm_channel *channel, uint64_t end, uint32_t slots)
+static ALWAYS_INLINE bool has_room(struct shm_channel *channel, uint64_t end, uint32_t slots)
 {
     if (likely(
             fits(end, atomic_load_explicit(&channel->known_consumed, memory_order_acquire), slots)))
@@ -27,7 +28,8 @@ static bool has_room(struct shm_channel *channel, uint64_t end, uint32_t slots)
     return fits(end, consumed, slots);
 }
 
-static bool reserve(struct shm_channel *channel, uint32_t bulk, uint32_t slots, uint64_t *start)
+static ALWAYS_INLINE bool reserve(struct shm_channel *channel, uint32_t bulk, uint32_t slots,
+                                  uint64_t *start)
 {
     uint64_t end;
 
@@ -40,43 +42,65 @@ static bool reserve(struct shm_channel *channel, uint32_t bulk, uint32_t slots, 
     return true;
 }
 
-static enum send_result send_packet(struct channel *base, const struct packet *packet,
-                                    const struct span_list *payload)
+struct place {
+    uint32_t position;
+    struct shm_slot *slot;
+    uint8_t *payload;
+};
+
+// Reserves a place for the packet, and fills in its route.
+static ALWAYS_INLINE bool take_place(struct shm_channel *channel, const struct packet *packet,
+                                     struct place *place)
 {
-    struct shm_channel *channel = container_of(base, struct shm_channel, channel);
     struct shm_ring *ring = channel->ring;
     struct shm_layout layout = shm_layout_of(&packet->base);
     bool is_ack = (packet->base.opcode & OP_MASK) == OP_ACKNOWLEDGE;
     uint64_t start;
 
     if (!reserve(channel, layout.bulk, SHM_SLOTS - (is_ack ? 0 : SLOTS_KEPT_FOR_ACKS), &start))
-        return SEND_FULL;
+        return false;
 
-    uint32_t index = (uint32_t)start;
-    struct shm_slot *slot = &ring->slots[index % SHM_SLOTS];
+    struct shm_slot *slot = &ring->slots[shm_slot_index((uint32_t)start)];
     uint8_t *body =
         layout.bulk ? &ring->bulk[(start >> 32) % SHM_BULK_SIZE] : slot->rest + layout.extension;
 
     // The receiver has read what our other threads put here, since there is room.
     HAPPENS_AFTER(&ring->consumed);
-    // The slot's own line is written last and all at once, as the receiver keeps pulling it away.
     if (layout.route)
         memcpy(body, packet->route, sizeof *packet->route);
-    bool copied = span_list_gather(payload, body + layout.route);
-    if (layout.extension)
-        memcpy(slot->rest, &packet->extension, sizeof packet->extension);
-    slot->base = packet->base;
-    slot->carried_ack = packet->extension.carried_ack;
-    slot->is_void = !copied;
-    HAPPENS_BEFORE(&ring->consumed);
-    atomic_store_explicit(&slot->stamp, index + 1, memory_order_release);
-    prefetch_for_write(&ring->slots[(index + PREFETCH_AHEAD) % SHM_SLOTS]);
-    return copied ? SEND_TAKEN : SEND_FAULT;
+    *place = (struct place){(uint32_t)start, slot, body + layout.route};
+    return true;
 }
 
-static void flush(struct channel *base)
+// The slot's own line is written last and all at once, as the receiver keeps pulling it away.
+static ALWAYS_INLINE void hand_over(struct shm_channel *channel, const struct packet *packet,
+                                    const struct place *place, bool is_void)
 {
-    struct shm_channel *channel = container_of(base, struct shm_channel, channel);
+    const struct packet_base *base = &packet->base;
+    struct shm_slot *slot = place->slot;
+
+    if (shm_layout_of(base).extension)
+        memcpy(slot->rest, &packet->extension, sizeof packet->extension);
+    slot->base = *base;
+    slot->carried_ack = is_void ? SHM_VOID : packet->extension.carried_ack & PSN_MASK;
+    HAPPENS_BEFORE(&channel->ring->consumed);
+    atomic_store_explicit(&slot->stamp, place->position + 1, memory_order_release);
+    prefetch_for_write(&channel->ring->slots[shm_slot_index(place->position + PREFETCH_AHEAD)]);
+}
+
+ALWAYS_INLINE bool shm_channel_send_plain(struct shm_channel *channel, const struct packet *packet)
+{
+    struct place place;
+
+    if (unlikely(!take_place(channel, packet, &place)))
+        return false;
+    copy_payload(place.payload, packet->payload, packet->base.length);
+    hand_over(channel, packet, &place, false);
+    return true;
+}
+
+ALWAYS_INLINE void shm_channel_flush(struct shm_channel *channel)
+{
     _Atomic uint32_t *armed = &channel->segment->header.doorbell_armed;
 
     // The receiver arms and then looks at the stamps. We stamp and then look at its arming.
@@ -88,6 +112,25 @@ static void flush(struct channel *base)
     // In this order, or a sender that was stopped in between would keep all others from ringing.
     doorbell_ring(channel->doorbell);
     atomic_compare_exchange_strong(armed, &arming, 0);
+}
+
+static enum send_result send_packet(struct channel *base, const struct packet *packet,
+                                    const struct span_list *payload)
+{
+    struct shm_channel *channel = container_of(base, struct shm_channel, channel);
+    struct place place;
+
+    if (!take_place(channel, packet, &place))
+        return SEND_FULL;
+
+    bool copied = span_list_gather(payload, place.payload);
+    hand_over(channel, packet, &place, !copied);
+    return copied ? SEND_TAKEN : SEND_FAULT;
+}
+
+static void flush(struct channel *base)
+{
+    shm_channel_flush(container_of(base, struct shm_channel, channel));
 }
 
 static const struct channel_ops shm_channel_ops = {.send = send_packet, .flush = flush};

@@ -20,6 +20,11 @@ struct shm_channel {
 bool shm_channel_open(struct shm_channel *channel, struct shm_segment *segment, int doorbell,
                       uint64_t sender);
 
+// The channel's two operations, for a caller that knows its kind. The first takes the bytes from
+// packet->payload, and returns false if the ring is full.
+bool shm_channel_send_plain(struct shm_channel *channel, const struct packet *packet);
+void shm_channel_flush(struct shm_channel *channel);
+
 // A mark behind all that has been sent so far.
 static inline uint32_t shm_channel_mark(const struct shm_channel *channel)
 {

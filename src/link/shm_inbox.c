@@ -10,14 +10,14 @@ static const struct shm_slot *next_filled(const struct shm_ring *ring,
                                           const struct shm_reader *reader)
 {
     uint32_t index = atomic_load_explicit(&reader->slot, memory_order_relaxed);
-    const struct shm_slot *slot = &ring->slots[index % SHM_SLOTS];
+    const struct shm_slot *slot = &ring->slots[shm_slot_index(index)];
 
     // Pairs with the sender's release: the slot and its body are complete.
     return atomic_load_explicit(&slot->stamp, memory_order_acquire) == index + 1 ? slot : NULL;
 }
 
-static void deliver(const struct shm_ring *ring, struct shm_reader *reader,
-                    const struct shm_slot *slot, struct packet_sink *sink)
+static ALWAYS_INLINE void deliver(const struct shm_ring *ring, struct shm_reader *reader,
+                                  const struct shm_slot *slot, struct packet_sink *sink)
 {
     struct packet packet = {.base = slot->base, .extension.carried_ack = slot->carried_ack};
     struct shm_layout layout = shm_layout_of(&packet.base);
@@ -30,26 +30,46 @@ static void deliver(const struct shm_ring *ring, struct shm_reader *reader,
     if (layout.route)
         packet.route = (const void *)body;
     packet.payload = body + layout.route;
-    if (likely(!slot->is_void && packet.base.length <= MAX_PATH_MTU && packet_traits(&packet)))
+    if (likely(slot->carried_ack < SHM_VOID && packet.base.length <= MAX_PATH_MTU &&
+               packet_traits(&packet)))
         sink->deliver(sink, &packet);
 }
 
 // The caller holds the reader's lock.
-static unsigned drain(struct shm_ring *ring, struct shm_reader *reader, unsigned most,
-                      struct packet_sink *sink)
+static ALWAYS_INLINE unsigned drain(struct shm_ring *ring, struct shm_reader *reader, unsigned most,
+                                    struct packet_sink *sink)
 {
     uint32_t first = atomic_load_explicit(&reader->slot, memory_order_relaxed);
     const struct shm_slot *slot;
     unsigned count = 0;
 
+    if (most > 1)
+        __builtin_prefetch(&ring->slots[shm_slot_index(first + 1)]);
     while (count < most && (slot = next_filled(ring, reader))) {
-        count++;
-        __builtin_prefetch(&ring->slots[(first + count) % SHM_SLOTS]);
+        if (++count < most)
+            __builtin_prefetch(&ring->slots[shm_slot_index(first + count + 1)]);
         deliver(ring, reader, slot, sink);
         atomic_store_explicit(&reader->slot, first + count, memory_order_relaxed);
     }
     atomic_store_explicit(&ring->consumed, shm_position(first + count, reader->bulk),
                           memory_order_release);
+    return count;
+}
+
+// A request that comes after a pause and carries an ACK is probably the answer that the program
+// waits for. Looking behind it would cost a cache miss.
+static NOINLINE unsigned take_batch(struct shm_ring *ring, struct shm_reader *reader,
+                                    const struct shm_slot *first, struct packet_sink *sink)
+{
+    if (!lock_try(&reader->lock))
+        return 0;
+
+    bool is_answer = atomic_load_explicit(&reader->has_paused, memory_order_relaxed) &&
+                     first == next_filled(ring, reader) && (first->base.flags & PACKET_CARRIES_ACK);
+    unsigned count = drain(ring, reader, is_answer ? 1 : BATCH, sink);
+
+    atomic_store_explicit(&reader->has_paused, false, memory_order_relaxed);
+    lock_release(&reader->lock);
     return count;
 }
 
@@ -62,11 +82,12 @@ static unsigned poll_rings(struct link *link, struct packet_sink *sink)
     for (uint32_t i = 0; i < used; i++) {
         struct shm_ring *ring = &inbox->segment->rings[i];
         struct shm_reader *reader = &inbox->readers[i];
+        const struct shm_slot *first = next_filled(ring, reader);
 
-        if (next_filled(ring, reader) && lock_try(&reader->lock)) {
-            count += drain(ring, reader, BATCH, sink);
-            lock_release(&reader->lock);
-        }
+        if (first)
+            count += take_batch(ring, reader, first, sink);
+        else if (!atomic_load_explicit(&reader->has_paused, memory_order_relaxed))
+            atomic_store_explicit(&reader->has_paused, true, memory_order_relaxed);
     }
     return count;
 }

@@ -9,6 +9,7 @@ struct shm_reader {
     _Alignas(CACHE_LINE) struct lock lock;
     _Atomic uint32_t slot; // positions of the next packet
     uint32_t bulk;
+    _Atomic bool has_paused; // a poll has found nothing since the last packet
 };
 
 struct shm_inbox {

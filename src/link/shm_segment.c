@@ -9,7 +9,7 @@
 #include <unistd.h>
 
 // Raise this with any change to what lies in a segment, published area included.
-enum { LAYOUT_VERSION = 2 };
+enum { LAYOUT_VERSION = 3 };
 
 _Static_assert(sizeof(struct shm_slot) == SHM_APART, "a slot is two cache lines");
 _Static_assert(sizeof(struct route) <= SHM_ROUTE_ROOM, "a route fits its room");

@@ -16,6 +16,8 @@ enum {
     SHM_COPY_SLOTS = 16,
     // A datagram's payload follows its route.
     SHM_ROUTE_ROOM = 48,
+    // No PSN, but the mark of a packet whose payload could not be read.
+    SHM_VOID = 1 << 24,
     // Two lines, since CPUs fetch lines in pairs.
     SHM_APART = 2 * CACHE_LINE,
 };
@@ -25,8 +27,7 @@ _Static_assert(sizeof(struct route) <= SHM_ROUTE_ROOM, "a route must fit");
 // One packet. A connected SEND of up to 32 bytes stays within the first cache line.
 struct shm_slot {
     _Alignas(SHM_APART) _Atomic uint32_t stamp; // its position in the stream plus one, once filled
-    uint32_t carried_ack : 24;                  // so that it needs no extension
-    uint32_t is_void : 8;                       // its payload could not be read
+    uint32_t carried_ack;                       // so that it needs no extension; or SHM_VOID
     struct packet_base base;
     // The extension, if the opcode has one, and then the body if that fits.
     uint8_t rest[SHM_APART - 2 * sizeof(uint32_t) - sizeof(struct packet_base)];
@@ -95,6 +96,13 @@ static inline uint32_t shm_rings_used(const struct shm_segment *segment)
     return min_u32(atomic_load(&segment->header.rings_used), SHM_RINGS);
 }
 
+// The slots are used in a scattered order, or the receiver's CPU would guess the next ones and keep
+// pulling them away from the sender. A polynomial of this form permutes any power of two.
+static inline uint32_t shm_slot_index(uint32_t position)
+{
+    return position * (2 * position + 37) % SHM_SLOTS;
+}
+
 static inline uint64_t shm_position(uint32_t slots, uint32_t bulk)
 {
     return (uint64_t)bulk << 32 | slots;
@@ -107,9 +115,9 @@ struct shm_layout {
     uint32_t bulk;      // bytes of bulk taken; 0 if the body is in the slot
 };
 
-static inline struct shm_layout shm_layout_of(const struct packet_base *base)
+static ALWAYS_INLINE struct shm_layout shm_layout_of(const struct packet_base *base)
 {
-    uint32_t traits = opcode_traits[base->opcode];
+    uint32_t traits = traits_of(base->opcode);
     uint32_t extended = HAS_DETH | HAS_XRCETH | HAS_RETH | HAS_ATOMIC_ETH | HAS_AETH;
     bool has_route = (traits & HAS_DETH) || (base->flags & PACKET_PASSED_ON);
     struct shm_layout layout = {.extension =

@@ -18,7 +18,7 @@ static const uint32_t rnr_delays[32] = {
 // The ACK timeout must outlast a peer that is not being scheduled, which makes it a slow way to
 // notice that the last packet was lost. So probe before it, at no cost in retries, as hardware with
 // adaptive retransmission does.
-static void set_deadline(struct transport *transport, uint64_t now)
+static ALWAYS_INLINE void set_deadline(struct transport *transport, uint64_t now)
 {
     struct requester *requester = &transport->requester;
 
@@ -30,22 +30,25 @@ static void set_deadline(struct transport *transport, uint64_t now)
                                                  transport->congestion.params.base_round_trip));
 }
 
-void requester_restart_timer(struct transport *transport, uint64_t now)
+ALWAYS_INLINE void requester_restart_timer(struct transport *transport, uint64_t now)
 {
     struct requester *requester = &transport->requester;
     uint8_t exponent = transport->qp.attr.timeout;
+
+    if (requester->unacknowledged_psn == requester->fresh_psn) {
+        requester->deadline = requester->timeout_at = NEVER;
+        return;
+    }
+
     // IBA 9.7.6.1.3: 4.096 microseconds times a power of two, or never.
     uint64_t timeout = exponent ? 4096ULL << exponent : NEVER;
 
     timeout = max_u64(min_u64(timeout, transport->path.max_timeout), transport->path.min_timeout);
-    if (timeout == NEVER || requester->unacknowledged_psn == requester->fresh_psn)
-        requester->timeout_at = NEVER;
-    else
-        requester->timeout_at = now + timeout;
+    requester->timeout_at = timeout == NEVER ? NEVER : now + timeout;
     set_deadline(transport, now);
 }
 
-void requester_settle(struct transport *transport)
+ALWAYS_INLINE void requester_settle(struct transport *transport)
 {
     struct qp *qp = &transport->qp;
 
@@ -131,7 +134,7 @@ static void retry(struct transport *transport, const char *cause, uint64_t now)
 }
 
 // Takes `count` PSNs of the oldest request as done.
-static void advance(struct transport *transport, uint32_t count)
+static ALWAYS_INLINE void advance(struct transport *transport, uint32_t count)
 {
     struct requester *requester = &transport->requester;
     struct qp *qp = &transport->qp;
@@ -148,8 +151,8 @@ static void advance(struct transport *transport, uint32_t count)
 }
 
 // Under go-back-N. Selective repeat knows more, and tells it by itself.
-static void measure_progress(struct transport *transport, uint32_t before,
-                             const struct telemetry *telemetry, uint64_t now)
+static NOINLINE void measure_progress(struct transport *transport, uint32_t before,
+                                      const struct telemetry *telemetry, uint64_t now)
 {
     uint32_t psns = psn_distance(before, transport->requester.unacknowledged_psn);
 
@@ -169,7 +172,7 @@ static void measure_progress(struct transport *transport, uint32_t before,
     }
 }
 
-static void note_progress(struct transport *transport, uint64_t now)
+static ALWAYS_INLINE void note_progress(struct transport *transport, uint64_t now)
 {
     struct requester *requester = &transport->requester;
 
@@ -180,7 +183,8 @@ static void note_progress(struct transport *transport, uint64_t now)
     requester_restart_timer(transport, now);
 }
 
-bool completer_acknowledge_before(struct transport *transport, uint32_t psn, uint64_t now)
+ALWAYS_INLINE bool completer_acknowledge_before(struct transport *transport, uint32_t psn,
+                                                uint64_t now)
 {
     struct requester *requester = &transport->requester;
     uint32_t before = requester->unacknowledged_psn;
@@ -200,8 +204,8 @@ bool completer_acknowledge_before(struct transport *transport, uint32_t psn, uin
 }
 
 // Go-back-N's, which tells congestion control before any loss behind it does.
-static bool acknowledge_before(struct transport *transport, uint32_t psn,
-                               const struct telemetry *telemetry, uint64_t now)
+static ALWAYS_INLINE bool acknowledge_before(struct transport *transport, uint32_t psn,
+                                             const struct telemetry *telemetry, uint64_t now)
 {
     uint32_t before = transport->requester.unacknowledged_psn;
     bool reached = completer_acknowledge_before(transport, psn, now);

@@ -27,7 +27,7 @@ void datagram_receive(struct transport *transport, const struct packet *packet)
         status = delivery_place(qp, 0, grh, GRH_LENGTH, true);
     }
     if (likely(status == IBV_WC_SUCCESS))
-        delivery_complete(qp, packet, GRH_LENGTH + packet->base.length);
+        delivery_complete(qp, packet, packet_traits(packet), GRH_LENGTH + packet->base.length);
     else
         qp_fail_receive(qp, status);
 }

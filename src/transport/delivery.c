@@ -5,8 +5,8 @@
 // What mlx5 puts in wc.sl for a RoCEv2 datagram. Middleware reads it to find the IP header.
 enum { ROCE_HEADER_IPV6 = 1, ROCE_HEADER_IPV4 = 2 };
 
-enum ibv_wc_status delivery_place(struct qp *qp, uint32_t offset, const void *data, uint32_t length,
-                                  bool ends)
+ALWAYS_INLINE enum ibv_wc_status delivery_place(struct qp *qp, uint32_t offset, const void *data,
+                                                uint32_t length, bool ends)
 {
     uint64_t needed = (uint64_t)offset + length;
     struct span_list spans;
@@ -40,9 +40,9 @@ static void describe_datagram(const struct packet *packet, struct ibv_wc *wc)
         wc->sl = route->kind == ROUTE_IPV4 ? ROCE_HEADER_IPV4 : ROCE_HEADER_IPV6;
 }
 
-void delivery_complete(struct qp *qp, const struct packet *packet, uint32_t length)
+ALWAYS_INLINE void delivery_complete(struct qp *qp, const struct packet *packet, uint32_t traits,
+                                     uint32_t length)
 {
-    uint32_t traits = packet_traits(packet);
     struct completion completion = {
         .wc = {.opcode = traits & IS_WRITE ? IBV_WC_RECV_RDMA_WITH_IMM : IBV_WC_RECV,
                .byte_len = length,

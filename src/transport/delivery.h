@@ -9,4 +9,5 @@ enum ibv_wc_status delivery_place(struct qp *qp, uint32_t offset, const void *da
                                   bool ends);
 
 // Completes the receive, for a message of `length` bytes that ends with this packet.
-void delivery_complete(struct qp *qp, const struct packet *packet, uint32_t length);
+void delivery_complete(struct qp *qp, const struct packet *packet, uint32_t traits,
+                       uint32_t length);

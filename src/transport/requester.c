@@ -190,7 +190,7 @@ uint32_t requester_in_flight(const struct transport *transport)
                                 : psn_distance(requester->unacknowledged_psn, requester->next_psn);
 }
 
-static bool should_ask_for_ack(const struct transport *transport)
+static ALWAYS_INLINE bool should_ask_for_ack(const struct transport *transport)
 {
     const struct requester *requester = &transport->requester;
     uint32_t window = transport->path.window, most = transport->path.packets_per_ack;
@@ -212,6 +212,14 @@ static bool should_ask_for_ack(const struct transport *transport)
            requester_in_flight(transport) + 1 >= window;
 }
 
+// The end of any message is acknowledged. But a peer on this host takes a moment's time over it,
+// to cover more with one ACK, unless it is asked.
+static bool awaits_ack(const struct transport *transport, const struct send_request *request)
+{
+    return (request->flags & IBV_SEND_SIGNALED) || transport->qp.is.signals_all ||
+           !transport->path.has_shortcut;
+}
+
 static enum requester_step make_data(struct transport *transport, struct send_request *request,
                                      uint32_t index, struct outbound *out)
 {
@@ -229,7 +237,8 @@ static enum requester_step make_data(struct transport *transport, struct send_re
     if (last && (request->flags & IBV_SEND_SOLICITED) &&
         (request->traits & (REQUEST_SENDS | REQUEST_IMMEDIATE)))
         base->flags |= PACKET_SOLICITED;
-    if (qp_type_is_reliable(transport->qp.is.type) && (last || should_ask_for_ack(transport)))
+    if (qp_type_is_reliable(transport->qp.is.type) &&
+        ((last && awaits_ack(transport, request)) || should_ask_for_ack(transport)))
         base->flags |= PACKET_ACK_REQUEST;
 
     enum key_verdict verdict =
@@ -338,6 +347,67 @@ enum requester_step requester_next(struct transport *transport, struct outbound 
     return REQUESTER_IDLE;
 }
 
+// Whether nothing but the link could hold a packet back, and nobody times it.
+static bool runs_freely(const struct transport *transport)
+{
+    const struct requester *requester = &transport->requester;
+
+    return transport->qp.state == IBV_QPS_RTS && transport->service == SERVICE_RC &&
+           !requester->waits_for_receiver && !pacer_is_on(&transport->pacer) &&
+           !transport->pacer.holds && !transport_times_round_trips(transport) &&
+           !transport->selective &&
+           psn_distance(requester->unacknowledged_psn, requester->next_psn) <
+               transport->path.window;
+}
+
+ALWAYS_INLINE bool requester_predict(struct transport *transport, struct packet *packet)
+{
+    const struct requester *requester = &transport->requester;
+    const struct qp *qp = &transport->qp;
+
+    if (!requester_has_unsent(transport))
+        return false;
+
+    const struct send_request *request = requester_offered(transport);
+    if (unlikely(request->traits != REQUEST_SENDS || requester->sending != requester->started ||
+                 request->status != IBV_WC_SUCCESS ||
+                 (request->flags & (IBV_SEND_FENCE | IBV_SEND_SOLICITED)) ||
+                 request->length > qp->mtu || request->length > qp->sends.max_message ||
+                 !runs_freely(transport) || qp_has_stages(qp)))
+        return false;
+
+    bool asks = awaits_ack(transport, request) || should_ask_for_ack(transport);
+    packet->base = (struct packet_base){.opcode = OPCODE_RC_SEND_ONLY,
+                                        .flags = asks ? PACKET_ACK_REQUEST : 0,
+                                        .pkey = qp->pkey,
+                                        .dest_qp = qp->attr.dest_qp_num,
+                                        .psn = requester->next_psn,
+                                        .source_qp = qp->is.number,
+                                        .length = request->length};
+    packet->extension.carried_ack = 0;
+    packet->payload = qp_find_plain_send(qp, request);
+    return packet->payload;
+}
+
+ALWAYS_INLINE void requester_sent_predicted(struct transport *transport,
+                                            const struct packet *packet, uint64_t now)
+{
+    struct requester *requester = &transport->requester;
+    struct send_request *request = requester_offered(transport);
+
+    transport_count_sent(transport, packet);
+    request->first_psn = requester->next_psn;
+    request->packets = 1;
+    request->read_chunk = transport->path.read_chunk;
+    requester->fresh_psn = requester->next_psn = psn_add(requester->next_psn, 1);
+    requester->started = ++requester->sending;
+    requester->since_ack_asked =
+        packet->base.flags & PACKET_ACK_REQUEST ? 0 : requester->since_ack_asked + 1;
+    requester->shortcut_declined = false;
+    if (requester->deadline == NEVER)
+        requester_restart_timer(transport, now);
+}
+
 // For a path that can lose packets.
 static void note_sending(struct transport *transport, const struct packet *packet, bool is_fresh,
                          uint64_t now)
@@ -363,7 +433,7 @@ void requester_sent(struct transport *transport, const struct outbound *out, uin
     const struct send_request *request = requester_offered(transport);
     bool is_fresh = requester->next_psn == requester->fresh_psn;
 
-    transport_count_sent(transport, out);
+    transport_count_sent(transport, &out->packet);
     if (unlikely(pacer_is_on(&transport->pacer)))
         pacer_sent(&transport->pacer, out->packet.base.length, now);
     requester->next_psn = psn_add(requester->next_psn, psns_taken(transport, &out->packet));

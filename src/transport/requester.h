@@ -18,6 +18,13 @@ enum requester_step {
 enum requester_step requester_next(struct transport *transport, struct outbound *out);
 void requester_sent(struct transport *transport, const struct outbound *out, uint64_t now);
 
+// Header prediction, as TCP has it: the same two steps for the usual request, which is a new RC
+// SEND of one packet that nothing holds back. If the first returns false, it has changed nothing.
+// The packet has no route, and its `payload` is plain memory.
+bool requester_predict(struct transport *transport, struct packet *packet);
+void requester_sent_predicted(struct transport *transport, const struct packet *packet,
+                              uint64_t now);
+
 // The link could not read the payload of the packet that it was offered.
 void requester_faulted(struct transport *transport);
 

@@ -110,21 +110,21 @@ static COLD bool knows_placed(const struct transport *transport, const struct pa
            (uint32_t)*transport->placed;
 }
 
-static void complete_receive(struct transport *transport, const struct packet *packet,
-                             uint32_t length)
+static ALWAYS_INLINE void complete_receive(struct transport *transport, const struct packet *packet,
+                                           uint32_t traits, uint32_t length)
 {
     if (unlikely(packet->base.is_placed))
         length = (uint32_t)*transport->placed;
     if (transport->delivered_psn)
         atomic_store_explicit(transport->delivered_psn, psn_add(packet->base.psn, 1),
                               memory_order_relaxed);
-    delivery_complete(&transport->qp, packet, length);
+    delivery_complete(&transport->qp, packet, traits, length);
 }
 
-static enum outcome execute_send(struct transport *transport, const struct packet *packet)
+static ALWAYS_INLINE enum outcome execute_send(struct transport *transport,
+                                               const struct packet *packet, uint32_t traits)
 {
     struct qp *qp = &transport->qp;
-    uint32_t traits = packet_traits(packet);
     uint32_t received = transport->responder.received;
 
     if (unlikely(!qp_take_receive(qp)))
@@ -144,7 +144,7 @@ static enum outcome execute_send(struct transport *transport, const struct packe
         }
     }
     if (traits & ENDS_MESSAGE)
-        complete_receive(transport, packet, received + packet->base.length);
+        complete_receive(transport, packet, traits, received + packet->base.length);
     return EXECUTED;
 }
 
@@ -182,7 +182,7 @@ static enum outcome execute_write(struct transport *transport, const struct pack
                                          : span_write(&span, packet->payload))))
         return denied(transport, responder->write.rkey, address, length, "names unmapped memory");
     if (traits & HAS_IMMEDIATE)
-        complete_receive(transport, packet, responder->write.length);
+        complete_receive(transport, packet, traits, responder->write.length);
     return EXECUTED;
 }
 
@@ -268,10 +268,8 @@ static enum outcome execute_atomic(struct transport *transport, const struct pac
 }
 
 // IBA 9.7.3.1: every packet of a message but the last is one MTU long.
-static bool length_fits(const struct packet *packet, uint32_t mtu)
+static ALWAYS_INLINE bool length_fits(const struct packet *packet, uint32_t traits, uint32_t mtu)
 {
-    uint32_t traits = packet_traits(packet);
-
     if (!(traits & HAS_PAYLOAD))
         return packet->base.length == 0;
     if (!(traits & ENDS_MESSAGE))
@@ -279,21 +277,21 @@ static bool length_fits(const struct packet *packet, uint32_t mtu)
     return packet->base.length <= mtu && (packet->base.length || (traits & STARTS_MESSAGE));
 }
 
-static enum outcome dispatch(struct transport *transport, const struct packet *packet)
+static ALWAYS_INLINE enum outcome dispatch(struct transport *transport, const struct packet *packet,
+                                           uint32_t traits)
 {
     struct responder *responder = &transport->responder;
-    uint32_t traits = packet_traits(packet);
 
     if (unlikely(traits & STARTS_MESSAGE ? responder->arriving : !(traits & responder->arriving)))
         return invalid(transport, packet, "it does not follow from the packet before");
-    if (unlikely(!length_fits(packet, transport->qp.mtu)))
+    if (unlikely(!length_fits(packet, traits, transport->qp.mtu)))
         return invalid(transport, packet, "its length does not fit this QP's path_mtu");
     if (unlikely(packet->base.is_placed) && !knows_placed(transport, packet))
         return invalid(transport, packet, "this QP has been reset since its bytes were placed");
     if (traits & STARTS_MESSAGE)
         responder->received = 0;
     if (traits & IS_SEND)
-        return execute_send(transport, packet);
+        return execute_send(transport, packet, traits);
     if (traits & IS_WRITE)
         return execute_write(transport, packet);
     if (unlikely(!transport->replies) && !responder_reserve_replies(transport))
@@ -305,11 +303,11 @@ static enum outcome dispatch(struct transport *transport, const struct packet *p
 }
 
 // Executes the packet that was expected, and on success expects the next.
-static enum outcome execute(struct transport *transport, const struct packet *packet)
+static ALWAYS_INLINE enum outcome execute(struct transport *transport, const struct packet *packet,
+                                          uint32_t traits)
 {
     struct responder *responder = &transport->responder;
-    uint32_t traits = packet_traits(packet);
-    enum outcome outcome = dispatch(transport, packet);
+    enum outcome outcome = dispatch(transport, packet, traits);
 
     if (unlikely(outcome != EXECUTED))
         return outcome;
@@ -364,15 +362,17 @@ static void receive_unexpected(struct transport *transport, const struct packet 
 }
 
 // Returns whether it was executed.
-static inline bool receive_expected(struct transport *transport, const struct packet *packet)
+static ALWAYS_INLINE bool receive_expected(struct transport *transport, const struct packet *packet,
+                                           uint32_t traits)
 {
     struct responder *responder = &transport->responder;
-    enum outcome outcome = execute(transport, packet);
+    enum outcome outcome = execute(transport, packet, traits);
 
     if (likely(outcome == EXECUTED)) {
         responder->awaits_resend = false;
-        responder->owed_nak = 0;
-        if (!(packet_traits(packet) & (IS_SEND | IS_WRITE)))
+        if (unlikely(responder->owed_nak))
+            responder->owed_nak = 0;
+        if (!(traits & (IS_SEND | IS_WRITE)))
             responder->owes_ack = responder->hurries =
                 false; // its reply acknowledges all before it
         else if ((packet->base.flags & PACKET_ACK_REQUEST) || !responder->arriving)
@@ -384,6 +384,11 @@ static inline bool receive_expected(struct transport *transport, const struct pa
         fail(transport, outcome, packet->base.psn);
     }
     return outcome == EXECUTED;
+}
+
+static bool receive_any_expected(struct transport *transport, const struct packet *packet)
+{
+    return receive_expected(transport, packet, packet_traits(packet));
 }
 
 // After the packet at this PSN, executes those that came before their turn.
@@ -400,7 +405,7 @@ static void release_held(struct transport *transport, uint32_t psn, bool was_exe
         const struct packet *next = hold_find(hold, psn);
         if (!next)
             break;
-        was_executed = receive_expected(transport, next);
+        was_executed = receive_any_expected(transport, next);
     }
     responder->owes_ack |= had_gap;
     transport->selective->refuses = !was_executed;
@@ -415,7 +420,7 @@ static void receive_reliable(struct transport *transport, const struct packet *p
         return;
     }
 
-    bool was_executed = receive_expected(transport, packet);
+    bool was_executed = receive_any_expected(transport, packet);
     if (transport->selective)
         release_held(transport, packet->base.psn, was_executed);
 }
@@ -437,7 +442,7 @@ static void receive_unreliable(struct transport *transport, const struct packet 
     if (qp_has_stages(&transport->qp) && !responder->arriving)
         stage_drop(&transport->qp.stages[STAGE_ARRIVAL]);
     if (starts || responder->arriving) {
-        outcome = execute(transport, packet);
+        outcome = execute(transport, packet, packet_traits(packet));
         if (likely(outcome == EXECUTED))
             return;
         transport->counters->drops_for_no_receive += outcome == NOT_READY;
@@ -450,7 +455,8 @@ static void receive_unreliable(struct transport *transport, const struct packet 
         transport->counters->drops++;
 }
 
-void responder_receive(struct transport *transport, const struct packet *packet, uint64_t now)
+static NOINLINE void receive_any(struct transport *transport, const struct packet *packet,
+                                 uint64_t now)
 {
     struct qp *qp = &transport->qp;
 
@@ -463,6 +469,18 @@ void responder_receive(struct transport *transport, const struct packet *packet,
         receive_reliable(transport, packet, now);
     else
         receive_unreliable(transport, packet);
+}
+
+// Header prediction: the usual packet runs the same steps, compiled for its opcode.
+ALWAYS_INLINE void responder_receive(struct transport *transport, const struct packet *packet,
+                                     uint64_t now)
+{
+    if (packet->base.opcode == OPCODE_RC_SEND_ONLY &&
+        likely(packet->base.psn == transport->responder.expected_psn &&
+               transport->responder.established && !transport->selective))
+        receive_expected(transport, packet, SEND_ONLY_TRAITS);
+    else
+        receive_any(transport, packet, now);
 }
 
 void responder_refuse(struct transport *transport, const struct packet *packet, const char *problem)

@@ -191,7 +191,7 @@ void responder_sent(struct transport *transport, const struct outbound *out, uin
     struct responder *responder = &transport->responder;
     const struct packet *packet = &out->packet;
 
-    transport_count_sent(transport, out);
+    transport_count_sent(transport, packet);
     if ((packet->base.opcode & OP_MASK) == OP_ACKNOWLEDGE) {
         responder->owed_nak = 0;
         responder->owes_ack = responder->hurries = false;

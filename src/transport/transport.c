@@ -1,5 +1,6 @@
 #include "transport/transport.h"
 
+#include "base/mtu.h"
 #include "transport/datagram.h"
 #include "transport/requester.h"
 #include "transport/responder.h"
@@ -149,10 +150,10 @@ void transport_query(const struct transport *transport, struct ibv_qp_attr *attr
     attr->rq_psn = transport->responder.expected_psn;
     attr->sq_draining = qp->state == IBV_QPS_SQD && transport->requester.draining;
     if (qp->is.type == IBV_QPT_UD && qp->mtu)
-        attr->path_mtu = (enum ibv_mtu)(__builtin_ctz(qp->mtu) - 7);
+        attr->path_mtu = mtu_from_bytes(qp->mtu);
 }
 
-static bool is_from_peer(const struct qp *qp, const struct packet *packet)
+static ALWAYS_INLINE bool is_from_peer(const struct qp *qp, const struct packet *packet)
 {
     if (packet->base.source_qp && packet->base.source_qp != qp->attr.dest_qp_num)
         return false;
@@ -173,7 +174,8 @@ static inline bool speaks(const struct transport *transport, uint8_t opcode)
 }
 
 // IBA 9.6.1: a packet that fails these checks is dropped in silence.
-static inline bool passes_header_checks(struct transport *transport, const struct packet *packet)
+static ALWAYS_INLINE bool passes_header_checks(struct transport *transport,
+                                               const struct packet *packet)
 {
     const struct qp *qp = &transport->qp;
 
@@ -210,8 +212,8 @@ static void take_marks(struct transport *transport, const struct packet *packet,
         transport->responder.owes_cnp |= congestion_owes_cnp(congestion, true, now);
 }
 
-static void watch_for_congestion(struct transport *transport, const struct packet *packet,
-                                 uint64_t now)
+static NOINLINE void watch_for_congestion(struct transport *transport, const struct packet *packet,
+                                          uint64_t now)
 {
     struct congestion *congestion = &transport->congestion;
 
@@ -227,7 +229,8 @@ static void watch_for_congestion(struct transport *transport, const struct packe
     congestion->pacer.holds &= now < congestion->pacer.resume_at;
 }
 
-void transport_receive(struct transport *transport, const struct packet *packet, uint64_t now)
+ALWAYS_INLINE void transport_receive(struct transport *transport, const struct packet *packet,
+                                     uint64_t now)
 {
     if (!passes_header_checks(transport, packet))
         return;

@@ -89,7 +89,8 @@ struct responder {
     bool established;   // has had its first packet
     bool awaits_resend; // has refused expected_psn, and ignores what follows it
     bool owes_ack;
-    bool hurries; // its selective ACK is full
+    // These four are read as one word for each packet, so keep what is often written out of it.
+    _Alignas(4) bool hurries; // its selective ACK is full
     bool owes_cnp;
     uint8_t repeats;  // parts of READs that selective repeat has yet to send again
     uint8_t owed_nak; // a syndrome, or 0
@@ -197,8 +198,8 @@ static inline void transport_start_packet(const struct transport *transport,
     out->payload.count = 0;
 }
 
-static inline void transport_count_sent(struct transport *transport, const struct outbound *out)
+static inline void transport_count_sent(struct transport *transport, const struct packet *packet)
 {
     transport->counters->packets_sent++;
-    transport->counters->bytes_sent += out->packet.base.length;
+    transport->counters->bytes_sent += packet->base.length;
 }

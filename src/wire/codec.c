@@ -87,7 +87,7 @@ static void encode_extensions(uint8_t **at, const struct packet *packet)
 
 uint8_t *packet_encode(const struct packet *packet, uint8_t *bytes)
 {
-    uint32_t pad = -packet->base.length % 4;
+    uint32_t pad = -(uint32_t)packet->base.length % 4;
 
     encode_bth(&bytes, &packet->base, pad);
     encode_extensions(&bytes, packet);

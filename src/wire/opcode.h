@@ -41,6 +41,9 @@ enum opcode_operation {
     OP_MASK = 0x1f,
 };
 
+// The usual packet, for which the data path is compiled apart.
+enum { OPCODE_RC_SEND_ONLY = SERVICE_RC | OP_SEND_ONLY };
+
 // RoCEv2's congestion notification packet (IBA A17.9.3).
 enum { OPCODE_CNP = SERVICE_CNP | 0x01 };
 
@@ -74,7 +77,15 @@ enum opcode_trait {
     HAS_SACKETH = 1 << 18, // after the AETH
 
     IS_REQUEST = IS_SEND | IS_WRITE | IS_READ | IS_ATOMIC | IS_ATOMIC_WRITE,
+    SEND_ONLY_TRAITS = IS_SEND | HAS_PAYLOAD | STARTS_MESSAGE | ENDS_MESSAGE,
 };
 
 // Indexed by opcode. Zero for one that is reserved or that uhca does not speak.
 extern const uint32_t opcode_traits[256];
+
+// The same, and a constant wherever the compiler knows that the opcode is the usual one.
+static ALWAYS_INLINE uint32_t traits_of(uint8_t opcode)
+{
+    return __builtin_constant_p(opcode) && opcode == OPCODE_RC_SEND_ONLY ? SEND_ONLY_TRAITS
+                                                                         : opcode_traits[opcode];
+}

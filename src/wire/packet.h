@@ -50,13 +50,13 @@ struct packet_base {
     uint32_t dest_qp;
     uint32_t psn;
     // From the DETH. Without one: the sender's if the link knows it, else 0.
-    uint32_t source_qp : 24;
-    uint32_t is_placed : 8; // only in a ring: a short cut has moved the bytes that it stands for
+    uint32_t source_qp;
     union {
         uint32_t immediate;  // the ImmDt in network order, as verbs has it, or the IETH's R_Key
         uint32_t generation; // of a READ response under selective repeat, and else 0
     };
-    uint32_t length; // of the payload, without padding
+    uint16_t length;    // of the payload, without padding
+    uint16_t is_placed; // only in a ring: a short cut has moved the bytes that it stands for
 };
 
 enum { SACK_BLOCKS = 3, SACK_BLOCK_PSNS = 64, SACK_PLACE_BITS = 10 };
@@ -103,9 +103,9 @@ struct packet {
     const struct telemetry *telemetry;
 };
 
-static inline uint32_t packet_traits(const struct packet *packet)
+static ALWAYS_INLINE uint32_t packet_traits(const struct packet *packet)
 {
-    return opcode_traits[packet->base.opcode];
+    return traits_of(packet->base.opcode);
 }
 
 static inline bool packet_is_nak(const struct packet *packet)
