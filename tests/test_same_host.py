@@ -1,14 +1,16 @@
 """What one host promises: no help from the target, no stray byte, and no waiting for the dead."""
 
+import re
 import time
 from pathlib import Path
 
 import pytest
 
-from harness import wait_until
+from harness import run_pair, wait_until
 from harness.puppet import REMOTE_ACCESS, Access, Event, Opcode, Puppet, State, Status
 
 MIB = 1 << 20
+PORT = 18515
 # Keys of the patterns that the two sides' memories start with.
 INITIATOR_DATA, TARGET_DATA, OTHER_DATA = 1, 2, 3
 NEEDED_ACCESS = {Opcode.WRITE: Access.REMOTE_WRITE, Opcode.READ: Access.REMOTE_READ,
@@ -53,6 +55,20 @@ def test_a_stopped_peer_causes_no_retry_error(same_host, opcode):
     target.process.resume()
     assert initiator.completion() == Status.SUCCESS
     assert target.changed()
+
+
+def test_an_unsignaled_send_is_acknowledged_with_no_timer(same_host):
+    initiator, target = connected(same_host, timeout=0)
+    region = target.register(0, MIB)
+    target.post_receive(MIB)
+    initiator.post_unsignaled(Opcode.SEND, 8, region)
+    assert initiator.perform(Opcode.WRITE, 8, region) == target.completion() == Status.SUCCESS
+
+
+def test_hundreds_of_qps_all_get_their_turn_at_a_full_ring(same_host):
+    _, client = run_pair(same_host, same_host, "ib_send_bw", "-F", "--noPeak", "-q", 300, "-s", 8,
+                         "-n", 300, "-u", 0, "-p", PORT, port=PORT)
+    assert re.search(r"^ 8 +90000 ", client.stdout, re.MULTILINE)
 
 
 def assert_refused(initiator, target, request, status=Status.REM_ACCESS_ERR,

@@ -41,10 +41,6 @@ def warm_up(initiator, region):
         assert initiator.perform(Opcode.READ, 8, region, offset=7 * MIB) == Status.SUCCESS
 
 
-def total(host, counter):
-    return sum(process["counters"][counter] for process in host.status()["processes"])
-
-
 def name_of(value):
     return getattr(value, "name", None)
 
@@ -54,7 +50,7 @@ def test_every_byte_arrives_however_it_is_shared(host, env, sharing):
     initiator, target = connected(host, sharing, env)
     region = target.register(4097, 4 * MIB)
     warm_up(initiator, region)
-    before, lengths = total(host, "mapped_bytes"), [1, 2, 6, 8, 4099, 3 * MIB + 1]
+    before, lengths = host.total("mapped_bytes"), [1, 2, 6, 8, 4099, 3 * MIB + 1]
 
     for length in lengths:
         target.fill(TARGET_DATA)
@@ -65,7 +61,7 @@ def test_every_byte_arrives_however_it_is_shared(host, env, sharing):
         assert target.holds(0, 4100, TARGET_DATA, 0)
         assert target.holds(4100 + length, 4096, TARGET_DATA, 4100 + length)
     is_mapped = sharing not in (Sharing.ANONYMOUS, "private")
-    assert total(host, "mapped_bytes") - before == is_mapped * 2 * sum(lengths)
+    assert host.total("mapped_bytes") - before == is_mapped * 2 * sum(lengths)
 
 
 @pytest.mark.parametrize("sharing", [MOVED, "private"])
@@ -77,8 +73,8 @@ def test_long_sends_try_both_ways(host, sharing):
         assert sender.perform(Opcode.SEND, 3 * MIB + 1) == receiver.completion() == Status.SUCCESS
         assert receiver.holds(7, 3 * MIB + 1, key, 0)
         assert receiver.holds(3 * MIB + 8, MIB, TARGET_DATA, 3 * MIB + 8)
-    assert total(host, "direct_bytes") > 3 * MIB < total(host, "bytes_sent")
-    assert bool(total(host, "mapped_bytes")) == (sharing == MOVED)
+    assert host.total("direct_bytes") > 3 * MIB < host.total("bytes_sent")
+    assert bool(host.total("mapped_bytes")) == (sharing == MOVED)
 
 
 def test_a_mapping_gives_no_more_than_its_region(host):
@@ -86,7 +82,7 @@ def test_a_mapping_gives_no_more_than_its_region(host):
     region = target.register(0, 100)
     warm_up(initiator, region)
     assert initiator.perform(Opcode.WRITE, 101, region) == Status.REM_ACCESS_ERR
-    assert total(host, "mapped_bytes") and not target.changed()
+    assert host.total("mapped_bytes") and not target.changed()
 
 
 @pytest.mark.parametrize("opcode", [Opcode.WRITE, Opcode.READ], ids=name_of)
@@ -104,7 +100,7 @@ def test_deregistering_ends_a_stream_at_once(host, opcode, stopped):
     initiator.process.resume()
 
     assert initiator.end_of_stream() == Status.REM_ACCESS_ERR
-    assert total(host, "mapped_bytes") >= 6 * MIB and not target.changed()
+    assert host.total("mapped_bytes") >= 6 * MIB and not target.changed()
 
 
 def borrows(puppet):

@@ -76,7 +76,7 @@ static inline uint32_t span_last_width(const uint8_t *start, size_t length)
 {
     uint32_t width = sizeof(uint64_t);
 
-    while (width > length || (uintptr_t)(start + length) % width)
+    while (width > length || ((uintptr_t)(start + length) & (width - 1)))
         width /= 2;
     return width;
 }

@@ -31,6 +31,9 @@ struct destination {
     uint64_t full_since;                // for UD, which gives up on a receiver that does not move
     uint64_t served[PREFIX_SET_WORDS];  // the members that have had the datagram in hand
     uint64_t stalled[PREFIX_SET_WORDS]; // those that are no longer waited for
+    // If the latest direct copy was mapped: its rkey, and what turns its addresses into ours.
+    uint32_t mapped_rkey;
+    uintptr_t mapped_shift;
     struct copy_race race;
     struct agreement agreement;
 };

@@ -53,6 +53,7 @@ static int open_segment(struct device *device)
     }
     device->published = published_in(device->segment);
     device->published->speaks_selective = settings_get()->recovery != RECOVER_GO_BACK_N;
+    device->published->gives_no_help = settings_get()->no_copy_help;
     device->published->link = (uint8_t)settings_get()->link;
     strncpy(device->published->program, program_invocation_short_name,
             sizeof device->published->program - 1);

@@ -27,7 +27,7 @@ struct membership {
 
 struct device {
     struct packet_sink sink;
-    struct link *links[MAX_LINKS];
+    struct link *links[MAX_LINKS]; // the first is the inbox
     _Atomic unsigned link_count;
     struct key_table keys;
     struct shm_segment *segment;

@@ -1,34 +1,27 @@
 #include "device/direct.h"
 
+#include "device/copy_help.h"
 #include "device/endpoint.h"
 #include "device/gpu_direct.h"
 #include "device/peer.h"
 #include "device/progress.h"
 #include "link/shm_detour.h"
-#include "link/shm_mapped_copy.h"
 #include "os/log.h"
 #include "os/thread.h"
 #include "transport/requester.h"
 
 #include <errno.h>
 
-static struct published *published_by_peer(const struct endpoint *endpoint)
-{
-    return published_in(endpoint->destination.peer->channel.segment);
-}
+enum { SHORT_WRITE = 1024 };
 
 // The peer's QP, if it is on this host and takes this QP's packets. Else NULL.
 static const struct qp_view *willing_responder(const struct endpoint *endpoint)
 {
-    const struct qp *qp = &endpoint->transport.qp;
+    struct direct_caller caller = direct_caller_of(&endpoint->transport);
 
-    if (!endpoint->destination.peer || qp->is.type == IBV_QPT_UD)
+    if (!endpoint->destination.peer || caller.type == IBV_QPT_UD)
         return NULL;
-
-    const struct qp_view *view = published_qp(published_by_peer(endpoint), qp->attr.dest_qp_num);
-    bool willing = atomic_load(&view->local_peer) == endpoint->number &&
-                   view->type == qp->is.type && pkeys_match(view->pkey, qp->pkey);
-    return willing ? view : NULL;
+    return direct_responder(peer_published(endpoint->destination.peer), &caller);
 }
 
 void direct_learn_progress(struct endpoint *endpoint, uint64_t now)
@@ -52,8 +45,8 @@ void direct_learn_progress(struct endpoint *endpoint, uint64_t now)
 
 static bool peer_is_relaying(const struct endpoint *endpoint)
 {
-    const struct qp_view *view =
-        published_qp(published_by_peer(endpoint), endpoint->transport.qp.attr.dest_qp_num);
+    const struct qp_view *view = published_qp(peer_published(endpoint->destination.peer),
+                                              endpoint->transport.qp.attr.dest_qp_num);
 
     return view->is_relaying && atomic_load(&view->local_peer) == endpoint->number;
 }
@@ -92,45 +85,17 @@ bool direct_peer_is_only_slow(struct endpoint *endpoint, uint64_t now)
     return taken && taken <= psn_distance(requester->unacknowledged_psn, requester->fresh_psn);
 }
 
-// Where the bytes that are yet to be copied lie in the target.
-struct target {
-    uint64_t address;
-    uint32_t key, sharing;
-    bool is_on_gpu;
-};
-
-// Returns whether its responder would allow the request.
+// If the responder would allow the request, finds the bytes that are yet to be copied.
 static bool target_allows(const struct endpoint *endpoint, const struct send_request *request,
-                          struct target *target)
+                          struct direct_place *target)
 {
-    const struct transport *transport = &endpoint->transport;
-    const struct qp_view *view = willing_responder(endpoint);
-    bool sends = request->traits & REQUEST_SENDS;
-    uint32_t access =
-        request->traits & REQUEST_WRITES ? IBV_ACCESS_REMOTE_WRITE : IBV_ACCESS_REMOTE_READ;
+    const struct peer *peer = endpoint->destination.peer;
+    struct direct_request asked = direct_request_of(&endpoint->transport, request);
 
-    if (!view || atomic_load(&view->expected_psn) != transport->requester.next_psn ||
-        view->mtu != transport->qp.mtu ||
-        (sends ? view->next_receive.length < request->length
-               : !(atomic_load(&view->access) & access)))
+    if (!direct_target_allows(peer_published(peer), &asked, target))
         return false;
-    if (request->length == 0)
-        return peer_is_alive(endpoint->destination.peer);
-
-    struct key_use use = {.key = sends ? view->next_receive.key : request->rkey,
-                          .domain = view->domain,
-                          .access = sends ? IBV_ACCESS_LOCAL_WRITE : access,
-                          .address = sends ? view->next_receive.address : request->remote_address,
-                          .length = request->length};
-    struct key_grant grant;
-
-    // A window is revoked on the data path, where nothing can wait for a copy to end.
-    if (key_check(published_keys(published_by_peer(endpoint)), &use, &grant) != KEY_OK ||
-        grant.type != KEY_REGION || grant.memory == MEMORY_ABSENT)
-        return false;
-    *target = (struct target){grant.start + endpoint->copied, use.key, grant.sharing,
-                              grant.memory >= MEMORY_GPU};
-    return true;
+    target->address += endpoint->copied;
+    return request->length || peer_is_alive(peer);
 }
 
 static bool kernel_can_copy(const struct qp *qp, const struct span_list *spans)
@@ -144,7 +109,8 @@ static bool kernel_can_copy(const struct qp *qp, const struct span_list *spans)
 
 static _Atomic uint64_t *placed_word(const struct endpoint *endpoint)
 {
-    return &published_qp(published_by_peer(endpoint), endpoint->transport.qp.attr.dest_qp_num)
+    return &published_qp(peer_published(endpoint->destination.peer),
+                         endpoint->transport.qp.attr.dest_qp_num)
                 ->placed;
 }
 
@@ -163,25 +129,6 @@ static bool finish_placing(const struct endpoint *endpoint, const struct send_re
         (uint64_t)endpoint->transport.requester.next_psn << 32 | request->length);
 }
 
-// Returns where the target lies in this process, or NULL. Either way it may cut the length short.
-static uint8_t *find_mapped(struct endpoint *endpoint, const struct target *target,
-                            uint32_t *length)
-{
-    struct peer *peer = endpoint->destination.peer;
-
-    if (!target->sharing || !shm_mapped_copy_works())
-        return NULL;
-
-    const struct page_loan *loan = peer_pages_find(&peer->pages, target->sharing, target->address);
-    if (unlikely(!loan))
-        loan = peer_pages_borrow(endpoint->device, peer, target->key, target->sharing,
-                                 target->address, *length);
-    if (!loan)
-        return NULL;
-    *length = (uint32_t)min_u64(*length, loan->end - target->address);
-    return loan->mapped ? loan->mapped + (target->address - loan->start) : NULL;
-}
-
 static bool is_plain(const struct span_list *spans)
 {
     for (uint32_t i = 0; i < spans->count; i++)
@@ -190,54 +137,107 @@ static bool is_plain(const struct span_list *spans)
     return true;
 }
 
+// What is copied in one go.
+struct piece {
+    struct direct_place target;
+    uint8_t *mapped; // where that lies in this process, or NULL
+    uint32_t length;
+    enum shm_copy_way way;
+    bool detours;
+    struct span_list local;
+};
+
+static bool is_on_gpu(const struct direct_place *place)
+{
+    return place->memory >= MEMORY_GPU;
+}
+
 // Returns the bytes copied, which may be none, or minus an errno value.
+static ssize_t announce_and_copy(struct endpoint *endpoint, const struct send_request *request,
+                                 const struct piece *piece)
+{
+    struct shm_channel *channel = &endpoint->destination.peer->channel;
+    const struct direct_place *target = &piece->target;
+    struct direct_place confirmed = {0};
+    bool writes = piece->way != SHM_READ;
+    struct shm_copy_slot *slot =
+        shm_copy_announce(channel, target->key, endpoint->transport.qp.attr.dest_qp_num,
+                          target->address, piece->length, is_on_gpu(target));
+    ssize_t copied = -EINVAL;
+
+    if (!slot)
+        return 0;
+    if (target_allows(endpoint, request, &confirmed) && confirmed.address == target->address &&
+        confirmed.key == target->key && confirmed.sharing == target->sharing) {
+        if (unlikely(is_on_gpu(target)))
+            copied = gpu_direct_copy(endpoint, writes, &piece->local, target->address)
+                         ? (ssize_t)piece->length
+                         : -EINVAL;
+        else if (unlikely(piece->detours))
+            copied = shm_detour_run(channel, slot, writes, piece->local.spans, piece->mapped);
+        else
+            copied = shm_copy_run(channel, slot, piece->way, &piece->local, piece->mapped);
+    }
+    shm_copy_withdraw(slot);
+    return copied;
+}
+
+// The same, for a piece that the target may copy the second half of.
+static ssize_t copy_with_help(struct endpoint *endpoint, const struct send_request *request,
+                              struct piece *piece)
+{
+    struct help help = copy_help_ask(endpoint, request, piece->mapped, &piece->length);
+
+    if (!help.length)
+        return announce_and_copy(endpoint, request, piece);
+    piece->local.spans[0].length = piece->length;
+    if (piece->way == SHM_WRITE)
+        piece->way = SHM_WRITE_IN_ANY_ORDER;
+
+    ssize_t copied = announce_and_copy(endpoint, request, piece);
+    uint32_t helped = copy_help_settle(endpoint, &help);
+
+    return copied == piece->length ? copied + helped : copied;
+}
+
+// And the same, for the next piece of the request.
 static ssize_t copy_piece(struct endpoint *endpoint, struct send_request *request, bool on_gpu)
 {
     const struct qp *qp = &endpoint->transport.qp;
-    struct shm_channel *channel = &endpoint->destination.peer->channel;
-    uint32_t length =
+    bool writes = !(request->traits & REQUEST_READS);
+    struct piece piece;
+
+    piece.target = (struct direct_place){0};
+    piece.way = writes ? SHM_WRITE : SHM_READ;
+    piece.length =
         min_u32(request->length - endpoint->copied, on_gpu ? GPU_DIRECT_PIECE : DIRECT_PIECE);
-    struct target target = {0}, confirmed = {0};
-    struct span_list local;
-
-    if (!target_allows(endpoint, request, &target) || target.is_on_gpu != on_gpu)
+    if (!target_allows(endpoint, request, &piece.target) || is_on_gpu(&piece.target) != on_gpu)
         return -EINVAL;
-
-    uint8_t *mapped = find_mapped(endpoint, &target, &length);
-    if (qp_find_send(qp, request, endpoint->copied, length, &local) != KEY_OK ||
-        (!on_gpu && !kernel_can_copy(qp, &local)))
+    piece.mapped =
+        peer_pages_map(endpoint->device, endpoint->destination.peer, &piece.target, &piece.length);
+    if (qp_find_send(qp, request, endpoint->copied, piece.length, &piece.local) != KEY_OK ||
+        (!on_gpu && !kernel_can_copy(qp, &piece.local)))
         return -EINVAL;
-    if (length == 0)
+    if (piece.length == 0)
         return 0;
-    if (mapped && !is_plain(&local))
-        mapped = NULL;
+    if (piece.mapped && !is_plain(&piece.local))
+        piece.mapped = NULL;
     if (unlikely(!request_is_one_sided(request)) && endpoint->copied == 0)
         *placed_word(endpoint) = placing_mark(endpoint);
 
-    bool writes = !(request->traits & REQUEST_READS);
-    bool detours =
-        !on_gpu && shm_detour_suits(local.spans, target.address, writes) && shm_detour_suits_cpu();
-    if (unlikely(detours))
-        length = local.spans[0].length = min_u32(local.spans[0].length, SHM_DETOUR_MAX);
+    struct span *first = piece.local.spans;
+    piece.detours =
+        !on_gpu && shm_detour_suits(first, piece.target.address, writes) && shm_detour_suits_cpu();
+    if (unlikely(piece.detours))
+        piece.length = first->length = min_u32(first->length, SHM_DETOUR_MAX);
 
-    struct shm_copy_slot *slot = shm_copy_announce(channel, target.key, qp->attr.dest_qp_num,
-                                                   target.address, length, on_gpu);
-    if (!slot)
-        return 0;
-
-    ssize_t copied = -EINVAL;
-    if (target_allows(endpoint, request, &confirmed) && confirmed.address == target.address &&
-        confirmed.key == target.key && confirmed.sharing == target.sharing) {
-        if (unlikely(on_gpu))
-            copied = gpu_direct_copy(endpoint, writes, &local, target.address) ? (ssize_t)length
-                                                                               : -EINVAL;
-        else if (unlikely(detours))
-            copied = shm_detour_run(channel, slot, writes, local.spans, mapped);
-        else
-            copied = shm_copy_run(channel, slot, writes, &local, mapped);
-    }
-    shm_copy_withdraw(slot);
-    if (mapped && copied > 0)
+    ssize_t copied = on_gpu || piece.length < COPY_HELP_MIN
+                         ? announce_and_copy(endpoint, request, &piece)
+                         : copy_with_help(endpoint, request, &piece);
+    endpoint->destination.mapped_rkey = piece.mapped ? piece.target.key : 0;
+    endpoint->destination.mapped_shift =
+        (uintptr_t)piece.mapped - endpoint->copied - request->remote_address;
+    if (piece.mapped && copied > 0)
         endpoint->transport.counters->mapped_bytes += (uint64_t)copied;
     return copied;
 }
@@ -271,7 +271,7 @@ enum direct_result direct_advance(struct endpoint *endpoint, uint32_t *moved)
 {
     struct transport *transport = &endpoint->transport;
 
-    if (unlikely(published_by_peer(endpoint)->faults.demand)) {
+    if (unlikely(peer_published(endpoint->destination.peer)->faults.demand)) {
         tap_fit_path(endpoint);
         return DIRECT_ADVANCED;
     }
@@ -311,6 +311,50 @@ enum direct_result direct_advance(struct endpoint *endpoint, uint32_t *moved)
     else
         requester_shortcut_declined(transport);
     return DIRECT_ADVANCED;
+}
+
+// A mapped copy needs no address in its announcement, so one check after that is enough.
+NOINLINE bool direct_write_predicted(struct endpoint *endpoint)
+{
+    struct transport *transport = &endpoint->transport;
+    struct peer *peer = endpoint->destination.peer;
+    struct span_list local;
+
+    if (!endpoint->destination.mapped_rkey || !requester_predicts_write(transport) ||
+        endpoint->copied || peer_published(peer)->faults.demand)
+        return false;
+
+    const struct send_request *request = requester_offered(transport);
+    uint32_t length = request->length;
+
+    local.count = 1;
+    local.spans[0] =
+        (struct span){(uint8_t *)qp_find_plain_send(&transport->qp, request), length, NULL};
+    if (unlikely(length == 0 || length > SHORT_WRITE || !local.spans[0].start))
+        return false;
+
+    struct direct_request asked = direct_request_of(transport, request);
+    struct direct_place target = {0};
+    struct shm_copy_slot *slot =
+        shm_copy_announce(&peer->channel, asked.rkey, asked.caller.dest_qp, 0, length, false);
+    uint8_t *mapped;
+    ssize_t copied = 0;
+
+    if (unlikely(!slot))
+        return false;
+    if (likely(direct_target_allows(peer_published(peer), &asked, &target) &&
+               (mapped = peer_pages_map(endpoint->device, peer, &target, &length)) &&
+               length == asked.length))
+        copied = shm_copy_run(&peer->channel, slot, SHM_WRITE, &local, mapped);
+    shm_copy_withdraw(slot);
+    if (unlikely(copied <= 0))
+        return false;
+    transport->counters->mapped_bytes += (uint64_t)copied;
+    if (unlikely(copied < asked.length))
+        endpoint->copied = (uint32_t)copied;
+    else
+        requester_shortcut_done(transport);
+    return true;
 }
 
 void direct_show_receive(struct endpoint *endpoint)

@@ -2,6 +2,8 @@
 // what the target publishes, and copies the bytes itself. If a check fails, the request goes as
 // packets, so that the real responder sends the NAK and raises the event.
 //
+// The target may help with a long copy (copy_help.h).
+//
 // It also serves messages that complete a receive, if they are long or on a GPU. The initiator
 // places their bytes, tells the target how many, and then sends the message empty. For a SEND the
 // target shows where its next receive lies, which nothing but this initiator's next message can
@@ -24,6 +26,21 @@ enum direct_result {
 
 // Works on the request that the requester offers.
 enum direct_result direct_advance(struct endpoint *endpoint, uint32_t *moved);
+
+// The same for the usual short WRITE to a mapped region. Returns false if it has done nothing.
+bool direct_write_predicted(struct endpoint *endpoint);
+
+// Before a post: asks for the cache line that a WRITE is likely to need, so that it travels while
+// the request is checked. A wrong guess does no harm.
+static inline void direct_prefetch(const struct endpoint *endpoint, const struct ibv_send_wr *wr)
+{
+    const struct destination *destination = &endpoint->destination;
+
+    if (destination->mapped_rkey && wr && wr->opcode == IBV_WR_RDMA_WRITE &&
+        wr->wr.rdma.rkey == destination->mapped_rkey)
+        prefetch_for_write(
+            (void *)(uintptr_t)(wr->wr.rdma.remote_addr + destination->mapped_shift));
+}
 
 // Takes the PSN that a peer on this host expects as an ACK, which the peer may never get to send.
 void direct_learn_progress(struct endpoint *endpoint, uint64_t now);

@@ -266,6 +266,8 @@ ALWAYS_INLINE int endpoint_post_send(struct endpoint *endpoint, struct ibv_send_
                                      struct refusal *why)
 {
     lock_acquire(&endpoint->lock);
+    direct_prefetch(endpoint, wr);
+
     int error = faults_may_fail_calls()
                     ? faults_post_send(endpoint, wr, bad, all_or_nothing, why)
                     : qp_post_send(&endpoint->transport.qp, wr, bad, all_or_nothing, why);

@@ -13,7 +13,13 @@ static bool deals_with(struct device *device, uint8_t prefix)
     for (uint32_t ring = 0; ring < shm_rings_used(device->segment); ring++)
         if ((uint8_t)atomic_load(&device->segment->header.senders[ring]) == prefix)
             return true;
-    return peer_table_has(&device->peers, prefix);
+
+    struct peer *peer = peer_table_get(&device->peers, prefix);
+    bool is_known = peer;
+
+    if (peer)
+        peer_put(peer);
+    return is_known;
 }
 
 // Frees the rings of every earlier holder of the prefix. Returns false if it cannot yet be told who

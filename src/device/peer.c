@@ -125,14 +125,6 @@ struct peer *peer_table_get(struct peer_table *table, uint8_t prefix)
     return peer;
 }
 
-bool peer_table_has(struct peer_table *table, uint8_t prefix)
-{
-    pthread_mutex_lock(&table->lock);
-    bool has = table->by_prefix[prefix];
-    pthread_mutex_unlock(&table->lock);
-    return has;
-}
-
 bool peer_table_has_dropped(struct peer_table *table)
 {
     pthread_mutex_lock(&table->lock);

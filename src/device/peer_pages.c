@@ -1,6 +1,8 @@
 #include "device/peer_pages.h"
 
 #include "device/device.h"
+#include "device/direct_target.h"
+#include "link/shm_mapped_copy.h"
 #include "os/doorbell.h"
 #include "os/errno_guard.h"
 #include "os/fork_gate.h"
@@ -14,14 +16,9 @@ enum {
     MOST_LOANS = 256,          // from each peer, for the kernel limits a process's mappings
 };
 
-static struct published *published_by(const struct peer *peer)
-{
-    return published_in(peer->channel.segment);
-}
-
 static const struct key_entry *entry_of(const struct peer *peer, uint32_t key)
 {
-    const struct key_directory *keys = published_keys(published_by(peer));
+    const struct key_directory *keys = published_keys(peer_published(peer));
 
     return &keys->entries[key_slot(keys, key)];
 }
@@ -63,8 +60,10 @@ static void map_around(const struct peer *peer, uint64_t address, struct page_lo
     mappings_close(&reader);
 }
 
-const struct page_loan *peer_pages_borrow(struct device *device, struct peer *peer, uint32_t key,
-                                          uint32_t sharing, uint64_t address, uint32_t length)
+// Returns NULL unless the region has been used often enough to be worth it.
+static NOINLINE const struct page_loan *borrow(struct device *device, struct peer *peer,
+                                               uint32_t key, uint32_t sharing, uint64_t address,
+                                               uint32_t length)
 {
     struct peer_pages *pages = &peer->pages;
 
@@ -91,6 +90,26 @@ const struct page_loan *peer_pages_borrow(struct device *device, struct peer *pe
     return loan;
 }
 
+ALWAYS_INLINE uint8_t *peer_pages_map(struct device *device, struct peer *peer,
+                                      const struct direct_place *place, uint32_t *length)
+{
+    uint64_t address = place->address;
+
+    if (!place->sharing || !shm_mapped_copy_works())
+        return NULL;
+
+    const struct page_loan *loan = peer->pages.buckets[place->sharing % LOAN_BUCKETS];
+    while (loan &&
+           (loan->sharing != place->sharing || address < loan->start || address >= loan->end))
+        loan = loan->next;
+    if (unlikely(!loan))
+        loan = borrow(device, peer, place->key, place->sharing, address, *length);
+    if (!loan)
+        return NULL;
+    *length = (uint32_t)min_u64(*length, loan->end - address);
+    return loan->mapped ? loan->mapped + (address - loan->start) : NULL;
+}
+
 void peer_pages_tell_borrowers(struct device *device)
 {
     for (unsigned prefix = FIRST_PREFIX; prefix <= LAST_PREFIX; prefix++) {
@@ -99,7 +118,7 @@ void peer_pages_tell_borrowers(struct device *device)
 
         if (*borrows && atomic_exchange(borrows, false) &&
             (peer = peer_table_get(&device->peers, (uint8_t)prefix))) {
-            published_by(peer)->has_loans_to_check = true;
+            peer_published(peer)->has_loans_to_check = true;
             doorbell_ring(peer->channel.doorbell);
             peer_put(peer);
         }
@@ -120,7 +139,7 @@ static void sweep(struct device *device, struct peer *peer)
     lock_acquire(&pages->lock);
     // The owner revokes a key and then reads this. We write this and then read the keys.
     if (pages->count)
-        published_by(peer)->borrowers[device->membership.self.prefix] = true;
+        peer_published(peer)->borrowers[device->membership.self.prefix] = true;
     for (size_t i = 0; i < LOAN_BUCKETS; i++) {
         struct page_loan *_Atomic *link = &pages->buckets[i];
 

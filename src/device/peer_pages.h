@@ -8,6 +8,7 @@
 #include "os/borrowed_pages.h"
 
 struct device;
+struct direct_place;
 struct peer;
 
 enum { LOAN_BUCKETS = 64 };
@@ -30,19 +31,10 @@ struct peer_pages {
     unsigned count;
 };
 
-// Makes a loan if the region has been used often enough to be worth it. Else returns NULL.
-const struct page_loan *peer_pages_borrow(struct device *device, struct peer *peer, uint32_t key,
-                                          uint32_t sharing, uint64_t address, uint32_t length);
-
-static inline const struct page_loan *peer_pages_find(struct peer_pages *pages, uint32_t sharing,
-                                                      uint64_t address)
-{
-    const struct page_loan *loan = pages->buckets[sharing % LOAN_BUCKETS];
-
-    while (loan && (loan->sharing != sharing || address < loan->start || address >= loan->end))
-        loan = loan->next;
-    return loan;
-}
+// Returns where a place of the peer's lies in this process, or NULL. Either way it may cut the
+// length short. It makes a loan once the region has been used often enough to be worth it.
+uint8_t *peer_pages_map(struct device *device, struct peer *peer, const struct direct_place *place,
+                        uint32_t *length);
 
 // For the owner of a region that has gone.
 void peer_pages_tell_borrowers(struct device *device);

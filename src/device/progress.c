@@ -1,6 +1,7 @@
 // The work itself, whichever thread does it.
 #include "device/progress.h"
 
+#include "device/copy_help.h"
 #include "device/device.h"
 #include "device/endpoint.h"
 #include "device/fabric_port.h"
@@ -98,7 +99,7 @@ static unsigned send_pending(struct progress *progress)
 }
 
 // A poll's share of that.
-static unsigned send_some_pending(struct progress *progress)
+static ALWAYS_INLINE unsigned send_some_pending(struct progress *progress)
 {
     if (unlikely(atomic_load_explicit(&progress->postponed, memory_order_relaxed)))
         return take_turns(progress, &progress->postponed, VAIN_TURNS_PER_POLL);
@@ -112,12 +113,12 @@ static unsigned send_some_pending(struct progress *progress)
     return 0;
 }
 
-static unsigned poll_links(struct device *device)
+static ALWAYS_INLINE unsigned poll_links(struct device *device)
 {
     unsigned count = device->link_count;
-    unsigned packets = 0;
+    unsigned packets = shm_inbox_poll(&device->inbox, &device->sink);
 
-    for (unsigned i = 0; i < count; i++)
+    for (unsigned i = 1; i < count; i++)
         packets += device->links[i]->ops->poll(device->links[i], &device->sink);
     return packets;
 }
@@ -139,7 +140,8 @@ unsigned progress_work(struct device *device)
 {
     unsigned done = send_pending(&device->progress);
 
-    return done + poll_links(device);
+    done += poll_links(device);
+    return done + copy_help_attend(device);
 }
 
 // The caller holds the lock.
@@ -214,7 +216,7 @@ void progress_run_timers(struct device *device, uint64_t now)
 
 // The thread says that it is asleep and then looks at the list. Others fill the list and then look
 // at the thread.
-static bool thread_would_miss_pending(const struct progress *progress)
+static ALWAYS_INLINE bool thread_would_miss_pending(const struct progress *progress)
 {
     return progress->state == THREAD_ASLEEP && progress_has_pending(progress);
 }
@@ -227,8 +229,6 @@ ALWAYS_INLINE void progress_hand_over(struct device *device)
 
 static NOINLINE void idle(struct device *device, unsigned polls)
 {
-    if (polls % IDLE_POLLS_PER_TIMER_CHECK)
-        return;
     if (unlikely(progress_clock)) {
         fabric_port_await(device);
         return;
@@ -254,12 +254,14 @@ NOINLINE void progress_poll(struct device *device)
         atomic_store_explicit(&progress->polled, true, memory_order_relaxed);
 
     unsigned sent = send_some_pending(progress);
-    if (sent + poll_links(device))
+    if (sent + poll_links(device) || copy_help_attend(device)) {
         idle_polls = 0;
-    else if (progress_polls_are_dear(device))
-        idle(device, idle_polls = (uint32_t)align_up(idle_polls + 1, DEAR_POLL_WEIGHT));
-    else
-        idle(device, ++idle_polls);
+    } else {
+        idle_polls = (uint32_t)align_up(idle_polls + 1,
+                                        progress_polls_are_dear(device) ? DEAR_POLL_WEIGHT : 1);
+        if (idle_polls % IDLE_POLLS_PER_TIMER_CHECK == 0)
+            idle(device, idle_polls);
+    }
     if (progress_polls_are_dear(device))
         progress_run_timers(device, clock_now());
     // Sending the ACKs that are owed costs less than waking the thread to do it.

@@ -106,7 +106,7 @@ static bool work(struct shift *shift, bool *more)
         progress_run_timers(device, progress_clock ? progress_now() : now);
         judge_polling(shift, now);
         if (*more)
-            last_work = now;
+            last_work = clock_now(); // help with a copy takes longer than LINGER
         else if (!last_work || shift->program_polls || progress->armed_cqs > 0 || progress_clock ||
                  now - last_work > (shift->streamed == STREAM_PACKETS ? STREAM_LINGER : LINGER))
             break;

@@ -2,6 +2,7 @@
 // a direct WRITE or READ, and to `uhca status`. Only the owner writes here, but where noted.
 #pragma once
 
+#include "device/copy_offer.h"
 #include "device/fault_board.h"
 #include "device/gpu_board.h"
 #include "hca/keys.h"
@@ -86,6 +87,7 @@ struct published {
     char program[16];
     uint8_t link; // enum link_kind
     bool speaks_selective;
+    bool gives_no_help;
     _Atomic uint32_t qps_used; // no view from here on has ever been used
     _Atomic uint64_t packets_to_unknown_qp;
     _Atomic uint32_t census_asked, census_answered; // anyone may raise the first
@@ -97,6 +99,9 @@ struct published {
     struct published_reason reasons[16]; // by QP number, modulo this
     struct fault_board faults;           // `uhca fault` writes here too
     struct gpu_board gpu;
+    // Peers write these two as well; see copy_help.h. The first is a prefix, or 0.
+    _Alignas(SHM_APART) _Atomic uint8_t offered_by;
+    struct copy_offer offers[UINT8_MAX + 1];
     struct qp_view qps[MAX_QPS];
     // The key directory follows.
 };

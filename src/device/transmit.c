@@ -229,18 +229,19 @@ bool transmit(struct endpoint *endpoint)
     return turn.done;
 }
 
-// Inlined, gcc takes all of it for cold code.
-NOINLINE void transmit_posted(struct endpoint *endpoint)
+ALWAYS_INLINE void transmit_posted(struct endpoint *endpoint)
 {
     struct transport *transport = &endpoint->transport;
 
     if (send_predicted(endpoint)) {
         shm_channel_flush(&endpoint->destination.peer->channel);
         progress_set_timer(endpoint, transport->requester.deadline);
-        if (!requester_has_unsent(transport) && !responder_has_output(transport))
-            return;
+    } else if (!transport->path.has_shortcut || !direct_write_predicted(endpoint)) {
+        transmit(endpoint);
+        return;
     }
-    transmit(endpoint);
+    if (requester_has_unsent(transport) || responder_has_output(transport))
+        transmit(endpoint);
 }
 
 void transmit_owed(struct endpoint *endpoint)

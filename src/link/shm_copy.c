@@ -52,8 +52,9 @@ static pid_t own_thread(uint64_t sender)
     return thread;
 }
 
-struct shm_copy_slot *shm_copy_announce(struct shm_channel *channel, uint32_t key, uint32_t qp,
-                                        uint64_t address, uint32_t length, bool is_by_gpu)
+ALWAYS_INLINE struct shm_copy_slot *shm_copy_announce(struct shm_channel *channel, uint32_t key,
+                                                      uint32_t qp, uint64_t address,
+                                                      uint32_t length, bool is_by_gpu)
 {
     pid_t thread = own_thread(channel->sender);
 
@@ -97,7 +98,7 @@ static size_t cut_for_last_line(struct iovec *pieces, size_t count, uintptr_t de
 }
 
 static ssize_t run_in_kernel(const struct shm_channel *channel, struct shm_copy_slot *slot,
-                             bool writes, const struct span_list *local)
+                             enum shm_copy_way way, const struct span_list *local)
 {
     struct iovec pieces[SPAN_LIST_MAX + 1];
     size_t count = local->count;
@@ -106,27 +107,28 @@ static ssize_t run_in_kernel(const struct shm_channel *channel, struct shm_copy_
         return 0;
     for (size_t i = 0; i < count; i++)
         pieces[i] = (struct iovec){local->spans[i].start, local->spans[i].length};
-    if (writes)
+    if (way == SHM_WRITE)
         count = cut_for_last_line(pieces, count, (uintptr_t)slot->remote.iov_base);
 #if !defined(__x86_64__)
     // Other CPUs may reorder the kernel's stores, so the last piece takes a call of its own, which
     // the caller makes on seeing the short count.
-    if (writes && count > 1)
+    if (way == SHM_WRITE && count > 1)
         count--;
     full_fence();
 #endif
-    return transfer(channel, writes, pieces, count, &slot->remote);
+    return transfer(channel, way != SHM_READ, pieces, count, &slot->remote);
 }
 
-ssize_t shm_copy_run(const struct shm_channel *channel, struct shm_copy_slot *slot, bool writes,
-                     const struct span_list *local, uint8_t *mapped)
+ALWAYS_INLINE ssize_t shm_copy_run(const struct shm_channel *channel, struct shm_copy_slot *slot,
+                                   enum shm_copy_way way, const struct span_list *local,
+                                   uint8_t *mapped)
 {
     if (!mapped)
-        return run_in_kernel(channel, slot, writes, local);
+        return run_in_kernel(channel, slot, way, local);
     // The pages outlive their owner.
     if (unlikely(!shm_segment_living_thread(channel->segment)))
         return -ESRCH;
-    return (ssize_t)shm_mapped_copy_run(slot, writes, local, mapped);
+    return (ssize_t)shm_mapped_copy_run(slot, way != SHM_READ, local, mapped);
 }
 
 // A stopped copier is outside the system call, so it will read the length of 0. So is one that

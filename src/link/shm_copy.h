@@ -7,6 +7,12 @@
 
 #include "link/shm_channel.h"
 
+enum shm_copy_way {
+    SHM_READ,
+    SHM_WRITE, // its last cache line lands last
+    SHM_WRITE_IN_ANY_ORDER,
+};
+
 // Whether the kernel lets this process copy to and from the channel's receiver.
 bool shm_copy_is_allowed(const struct shm_channel *channel, const struct shm_segment *own);
 
@@ -15,10 +21,10 @@ struct shm_copy_slot *shm_copy_announce(struct shm_channel *channel, uint32_t ke
                                         uint64_t address, uint32_t length, bool is_by_gpu);
 
 // Returns the bytes copied, which are fewer if it was revoked or met a fault, or minus an errno
-// value. The spans are plain memory. The last cache line of a write lands last. `mapped` is
-// where the slot's address lies in this process, if it does and shm_mapped_copy_works(); else NULL.
-ssize_t shm_copy_run(const struct shm_channel *channel, struct shm_copy_slot *slot, bool writes,
-                     const struct span_list *local, uint8_t *mapped);
+// value. The spans are plain memory. `mapped` is where the slot's address lies in this process, if
+// it does and shm_mapped_copy_works(); else NULL.
+ssize_t shm_copy_run(const struct shm_channel *channel, struct shm_copy_slot *slot,
+                     enum shm_copy_way way, const struct span_list *local, uint8_t *mapped);
 
 void shm_copy_withdraw(struct shm_copy_slot *slot);
 

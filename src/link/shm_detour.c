@@ -16,7 +16,7 @@ static ssize_t run_by_way_of(uint8_t *buffer, const struct shm_channel *channel,
     if (writes)
         memcpy(stop, local->start, local->length);
 
-    ssize_t copied = shm_copy_run(channel, slot, writes,
+    ssize_t copied = shm_copy_run(channel, slot, writes ? SHM_WRITE : SHM_READ,
                                   &(struct span_list){1, {{stop, local->length, NULL}}}, mapped);
     if (!writes && copied > 0)
         memcpy(local->start, stop, (size_t)copied);
@@ -34,5 +34,6 @@ ssize_t shm_detour_run(const struct shm_channel *channel, struct shm_copy_slot *
         atomic_store_explicit(&taken[i], false, memory_order_release);
         return copied;
     }
-    return shm_copy_run(channel, slot, writes, &(struct span_list){1, {*local}}, mapped);
+    return shm_copy_run(channel, slot, writes ? SHM_WRITE : SHM_READ,
+                        &(struct span_list){1, {*local}}, mapped);
 }

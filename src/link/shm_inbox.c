@@ -73,9 +73,8 @@ static NOINLINE unsigned take_batch(struct shm_ring *ring, struct shm_reader *re
     return count;
 }
 
-static unsigned poll_rings(struct link *link, struct packet_sink *sink)
+ALWAYS_INLINE unsigned shm_inbox_poll(struct shm_inbox *inbox, struct packet_sink *sink)
 {
-    struct shm_inbox *inbox = container_of(link, struct shm_inbox, link);
     uint32_t used = shm_rings_used(inbox->segment);
     unsigned count = 0;
 
@@ -90,6 +89,11 @@ static unsigned poll_rings(struct link *link, struct packet_sink *sink)
             atomic_store_explicit(&reader->has_paused, true, memory_order_relaxed);
     }
     return count;
+}
+
+static unsigned poll_rings(struct link *link, struct packet_sink *sink)
+{
+    return shm_inbox_poll(container_of(link, struct shm_inbox, link), sink);
 }
 
 static bool arm(struct link *link, bool armed)

@@ -22,6 +22,9 @@ struct shm_inbox {
 // The inbox is zeroed memory. Senders ring the doorbell, so the link has no descriptor of its own.
 void shm_inbox_init(struct shm_inbox *inbox, struct shm_segment *segment);
 
+// The link's poll, for a caller that knows its kind.
+unsigned shm_inbox_poll(struct shm_inbox *inbox, struct packet_sink *sink);
+
 // Delivers all that is in the rings now, waiting for any thread that is reading one.
 void shm_inbox_catch_up(struct shm_inbox *inbox, struct packet_sink *sink);
 

@@ -40,7 +40,8 @@ bool shm_mapped_copy_works(void)
                      : "rax", "cc", "memory")
 
 // As in span_write_in_order(), the widest aligned unit that ends it is stored last, and whole.
-static void move_in_order(struct move *move, size_t length, const struct shm_copy_slot *slot)
+static ALWAYS_INLINE void move_in_order(struct move *move, size_t length,
+                                        const struct shm_copy_slot *slot)
 {
     uint32_t width = span_last_width(move->to, length);
 
@@ -57,8 +58,8 @@ static void move_in_order(struct move *move, size_t length, const struct shm_cop
         MOVE_UNLESS_REVOKED("movsb", move, slot);
 }
 
-size_t shm_mapped_copy_run(const struct shm_copy_slot *slot, bool writes,
-                           const struct span_list *local, uint8_t *mapped)
+ALWAYS_INLINE size_t shm_mapped_copy_run(const struct shm_copy_slot *slot, bool writes,
+                                         const struct span_list *local, uint8_t *mapped)
 {
     size_t copied = 0;
 

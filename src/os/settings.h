@@ -28,6 +28,7 @@ struct settings {
     enum log_level log;
     bool no_ptracer; // leave Yama's restriction on this process as it is
     bool share_pages;
+    bool no_copy_help;
     bool xdp;
     bool no_batch;
     bool check;

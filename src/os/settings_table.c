@@ -244,6 +244,13 @@ const struct setting settings_table[] = {
         .help = "hold registered memory to ulimit -l, as the kernel does",
     },
     {
+        .name = "no-copy-help",
+        .variable = "UHCA_NO_COPY_HELP",
+        .kind = SETTING_FLAG,
+        .field = FIELD(no_copy_help),
+        .help = "leave all of a long same-host copy to its initiator",
+    },
+    {
         .name = "no-ptracer",
         .variable = "UHCA_NO_PTRACER",
         .kind = SETTING_FLAG,

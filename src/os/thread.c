@@ -24,29 +24,50 @@ int thread_start(pthread_t *thread, const char *name, void *(*run)(void *), void
     return error;
 }
 
-static bool is_gone_or_in(pid_t thread, const char *states)
+// Reads the start of one of a thread's files in /proc, as a string. Returns false if it has none.
+static bool read_about(pid_t thread, const char *name, char *text, size_t size)
 {
     KEEP_ERRNO;
     NO_CANCEL;
     char path[64];
-    char line[128] = "";
 
-    snprintf(path, sizeof path, "/proc/%d/task/%d/stat", thread, thread);
+    snprintf(path, sizeof path, "/proc/%d/task/%d/%s", thread, thread, name);
 
     int fd = open(path, O_RDONLY | O_CLOEXEC);
     if (fd < 0)
-        return kill(thread, 0) != 0; // not ours any more, if it is anyone's
-    ssize_t length = read(fd, line, sizeof line - 1);
+        return false;
+
+    ssize_t length = read(fd, text, size - 1);
     close(fd);
+    text[length > 0 ? length : 0] = '\0';
+    return true;
+}
+
+static bool is_gone_or_in(pid_t thread, const char *states)
+{
+    KEEP_ERRNO;
+    char line[128];
+
+    if (!read_about(thread, "stat", line, sizeof line))
+        return kill(thread, 0) != 0; // not ours any more, if it is anyone's
 
     // The state follows the name, which may itself hold any character.
-    const char *name_end = length > 0 ? strrchr(line, ')') : NULL;
+    const char *name_end = strrchr(line, ')');
     return name_end && name_end[1] && name_end[2] && strchr(states, name_end[2]);
+}
+
+// Cgroup v2 freezes a thread where it would take a signal. Its state then shows only a sleep.
+static bool is_frozen(pid_t thread)
+{
+    char place[32];
+
+    return read_about(thread, "wchan", place, sizeof place) &&
+           (strcmp(place, "do_freezer_trap") == 0 || strcmp(place, "get_signal") == 0);
 }
 
 bool thread_is_stopped_or_gone(pid_t thread)
 {
-    return is_gone_or_in(thread, "TtZX");
+    return is_gone_or_in(thread, "TtZX") || is_frozen(thread);
 }
 
 bool thread_is_gone(pid_t thread)
@@ -57,20 +78,13 @@ bool thread_is_gone(pid_t thread)
 bool thread_sleeps_outside(pid_t thread, long call, long other_call)
 {
     KEEP_ERRNO;
-    NO_CANCEL;
-    char path[64];
-    char line[32] = "";
+    char line[32];
     char *end;
 
-    snprintf(path, sizeof path, "/proc/%d/task/%d/syscall", thread, thread);
-
-    int fd = open(path, O_RDONLY | O_CLOEXEC);
-    if (fd < 0)
+    if (!read_about(thread, "syscall", line, sizeof line))
         return false;
-    ssize_t length = read(fd, line, sizeof line - 1);
-    close(fd);
 
     // It starts with "running", or with the number of the call.
     long number = strtol(line, &end, 10);
-    return length > 0 && end != line && number != call && number != other_call;
+    return end != line && number != call && number != other_call;
 }

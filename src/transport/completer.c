@@ -215,7 +215,7 @@ static ALWAYS_INLINE bool acknowledge_before(struct transport *transport, uint32
     return reached;
 }
 
-void requester_note_executed(struct transport *transport, uint32_t psn, uint64_t now)
+ALWAYS_INLINE void requester_note_executed(struct transport *transport, uint32_t psn, uint64_t now)
 {
     if (!requester_is_active(transport) || !requester_awaits(transport, psn_before(psn)))
         return;

@@ -11,6 +11,7 @@
     X(direct_operations) /* WRITEs and READs that took the same-host short cut */                  \
     X(direct_bytes)                                                                                \
     X(mapped_bytes) /* those of them that were copied with no system call */                       \
+    X(helped_bytes) /* those of them that the target copied */                                     \
     X(retransmissions)                                                                             \
     X(probes) /* resends, ahead of the ACK timeout, after a suspicious silence */                  \
     X(timeouts)                                                                                    \

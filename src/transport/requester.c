@@ -348,7 +348,7 @@ enum requester_step requester_next(struct transport *transport, struct outbound 
 }
 
 // Whether nothing but the link could hold a packet back, and nobody times it.
-static bool runs_freely(const struct transport *transport)
+static ALWAYS_INLINE bool runs_freely(const struct transport *transport)
 {
     const struct requester *requester = &transport->requester;
 
@@ -360,20 +360,38 @@ static bool runs_freely(const struct transport *transport)
                transport->path.window;
 }
 
-ALWAYS_INLINE bool requester_predict(struct transport *transport, struct packet *packet)
+// Whether the next request is a new one with just these traits, that may begin at once.
+static ALWAYS_INLINE bool next_is_plain(const struct transport *transport, uint8_t traits)
 {
     const struct requester *requester = &transport->requester;
-    const struct qp *qp = &transport->qp;
 
     if (!requester_has_unsent(transport))
         return false;
 
     const struct send_request *request = requester_offered(transport);
-    if (unlikely(request->traits != REQUEST_SENDS || requester->sending != requester->started ||
-                 request->status != IBV_WC_SUCCESS ||
-                 (request->flags & (IBV_SEND_FENCE | IBV_SEND_SOLICITED)) ||
-                 request->length > qp->mtu || request->length > qp->sends.max_message ||
-                 !runs_freely(transport) || qp_has_stages(qp)))
+    return request->traits == traits &&
+           likely(requester->sending == requester->started && request->status == IBV_WC_SUCCESS &&
+                  !(request->flags & (IBV_SEND_FENCE | IBV_SEND_SOLICITED)) &&
+                  request->length <= transport->qp.sends.max_message && runs_freely(transport) &&
+                  !qp_has_stages(&transport->qp));
+}
+
+ALWAYS_INLINE bool requester_predicts_write(const struct transport *transport)
+{
+    return next_is_plain(transport, REQUEST_WRITES) && requester_is_settled(transport) &&
+           !transport->requester.shortcut_declined;
+}
+
+ALWAYS_INLINE bool requester_predict(struct transport *transport, struct packet *packet)
+{
+    const struct requester *requester = &transport->requester;
+    const struct qp *qp = &transport->qp;
+
+    if (!next_is_plain(transport, REQUEST_SENDS))
+        return false;
+
+    const struct send_request *request = requester_offered(transport);
+    if (request->length > qp->mtu)
         return false;
 
     bool asks = awaits_ack(transport, request) || should_ask_for_ack(transport);

@@ -25,6 +25,9 @@ bool requester_predict(struct transport *transport, struct packet *packet);
 void requester_sent_predicted(struct transport *transport, const struct packet *packet,
                               uint64_t now);
 
+// Likewise: whether requester_next() would offer a plain WRITE, with all before it complete.
+bool requester_predicts_write(const struct transport *transport);
+
 // The link could not read the payload of the packet that it was offered.
 void requester_faulted(struct transport *transport);
 

@@ -95,6 +95,10 @@ class Host(Namespace):
     def status_of(self, process):
         return next(each for each in self.status()["processes"] if each["pid"] == process.pid)
 
+    def total(self, counter):
+        """Over every process."""
+        return sum(process["counters"][counter] for process in self.status()["processes"])
+
     def paths(self):
         """Of every QP of every process."""
         return [qp["path"] for process in self.status()["processes"] for qp in process["qps"]]

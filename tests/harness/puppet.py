@@ -146,6 +146,12 @@ class Puppet:
     def end_of_stream(self):
         return Status(*self.process.answer())
 
+    def interrupt_stream(self):
+        self._tell("state")
+        status = self.end_of_stream()
+        self.process.answer()
+        return status
+
     def leave(self, exit_handlers=True, after_completion=False):
         """Has it exit with its QP still open. This does not wait."""
         self._tell("leave", not exit_handlers, after_completion)

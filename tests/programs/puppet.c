@@ -248,15 +248,20 @@ static void state(__attribute__((unused)) const uint64_t *arguments)
     printf(" %d", qp_state(qp));
 }
 
+static bool has_command(void)
+{
+    return poll(&(struct pollfd){.fd = STDIN_FILENO, .events = POLLIN}, 1, 0) > 0;
+}
+
 // As post, and then the key of the pattern that a READ must fetch. It repeats the request until one
-// fails. It answers after the first, and again with the status of the last.
+// fails or a command comes. It answers after the first, and again with the status of the last.
 static void stream(const uint64_t *arguments)
 {
     uint64_t request[MAX_ARGUMENTS], length = arguments[2];
     struct ibv_wc wc = {0};
 
     memcpy(request, arguments, sizeof request);
-    for (uint64_t count = 0; wc.status == IBV_WC_SUCCESS; count++) {
+    for (uint64_t count = 0; wc.status == IBV_WC_SUCCESS && !has_command(); count++) {
         if (count == 1)
             printf("\n=");
         request[1] = count % 256; // so that each WRITE changes the target

@@ -229,16 +229,16 @@ TEST(a_copy_that_was_announced_does_not_outlive_its_target)
     assert_true(shm_copy_is_allowed(&channel, segment));
     shm_copy_revoke(segment, KEY + 1, 0);
     shm_segment_revoke_all(segment_fd); // of no effect while the owner lives
-    assert_in_range(shm_copy_run(&channel, slot, true, &local, NULL), sizeof source - CACHE_LINE,
-                    sizeof source);
+    assert_in_range(shm_copy_run(&channel, slot, SHM_WRITE, &local, NULL),
+                    sizeof source - CACHE_LINE, sizeof source);
     assert_memory_equal(target, source, sizeof source - CACHE_LINE);
 
     memset(target, 0, sizeof target);
     shm_segment_end_life(segment);
-    assert_int_equal(shm_copy_run(&channel, slot, true, &local, NULL), -ESRCH);
+    assert_int_equal(shm_copy_run(&channel, slot, SHM_WRITE, &local, NULL), -ESRCH);
     shm_segment_revoke_all(segment_fd);
     shm_segment_begin_life(segment); // as if its thread id had come to name another
-    assert_int_equal(shm_copy_run(&channel, slot, true, &local, NULL), 0);
+    assert_int_equal(shm_copy_run(&channel, slot, SHM_WRITE, &local, NULL), 0);
     assert_memory_equal(target, zeros, sizeof target);
 }
 
