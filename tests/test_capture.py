@@ -10,7 +10,7 @@ import pytest
 
 from harness import run_pair, wait_until
 from harness.puppet import Opcode, Puppet, Status
-from harness.roce import ACKNOWLEDGE, ETHERNET, assert_decoded, has_good_icrc, tshark
+from harness.roce import ACKNOWLEDGE, ETHERNET, SEND_ONLY, assert_decoded, has_good_icrc, tshark
 
 MIB = 2**20
 IPV4_BTH = ETHERNET + 28
@@ -112,6 +112,23 @@ def test_the_target_of_a_write_sees_it(host):
     recording = recording_of(finish(target))
     assert [frame[-104:-4] for frame in recording.frames(INBOUND)] == [initiator.peek(0, 100)]
     assert [frame[IPV4_BTH] for frame in recording.frames(OUTBOUND)] == [ACKNOWLEDGE]
+
+
+@pytest.mark.parametrize("way", ["packets", "wire"])
+def test_a_connections_first_replies_follow_their_acks(pair):
+    """As on hardware. tgt refuses a command that overtakes the ACK of its login response."""
+    exchanges = 12
+    server, _ = run_pair(*pair, "ibv_rc_pingpong", "-g", 1, "-s", 8, "-n", exchanges,
+                         options=["--capture", "%p.pcapng"])
+    acknowledged, replies = set(), set()
+    for frame in recording_of(server).frames(OUTBOUND):
+        opcode, psn = frame[IPV4_BTH], frame[IPV4_BTH + 9:IPV4_BTH + 12]
+        if opcode == SEND_ONLY:
+            replies.add(psn)
+        elif opcode == ACKNOWLEDGE:
+            acknowledged.add(psn)
+        assert len(replies) <= len(acknowledged)
+    assert len(replies) == exchanges
 
 
 def test_a_corrupted_packet_has_a_bad_icrc(host):

@@ -13,7 +13,7 @@
 // How much one turn may do, in packets, before other QPs and the caller get theirs. On a wire it
 // is four full batches.
 enum { TURN = 60 };
-enum { LAST_ACK_REPEATS = 3, PACKETS_PER_CLOCK_READING = 4 };
+enum { LAST_ACK_REPEATS = 3, PACKETS_PER_CLOCK_READING = 4, OPENING_MESSAGES = 16 };
 
 // One stopped receiver must not hold up a UD QP's datagrams to all the others.
 #define DATAGRAM_PATIENCE SECOND
@@ -207,6 +207,20 @@ static void send_responses(struct turn *turn)
     }
 }
 
+// An adapter sends the ACK of a message before the program can answer it, and some programs rely on
+// that order while they log in. On a wire it costs a second batch, as only a batch's last packet
+// may be shorter, so there it is kept for a connection's opening alone, like TCP's quick ACKs.
+static bool ack_goes_first(const struct endpoint *endpoint)
+{
+    const struct transport *transport = &endpoint->transport;
+
+    if (!transport->responder.owes_ack || responder_has_urgent(transport))
+        return false;
+    if (endpoint->destination.is_on_wire)
+        return transport->responder.msn <= OPENING_MESSAGES;
+    return !transport->path.has_shortcut || qp_has_stages(&transport->qp); // else it is carried
+}
+
 bool transmit(struct endpoint *endpoint)
 {
     struct transport *transport = &endpoint->transport;
@@ -217,6 +231,8 @@ bool transmit(struct endpoint *endpoint)
     if (unlikely(endpoint->destination.is_sought) &&
         (requester_has_unsent(transport) || responder_has_output(transport)))
         destination_search(endpoint);
+    if (ack_goes_first(endpoint))
+        send_responses(&turn);
     send_requests(&turn);
     if (responder_has_output(transport))
         send_responses(&turn);
