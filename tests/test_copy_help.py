@@ -61,7 +61,10 @@ def test_every_byte_arrives_when_the_target_helps(host, options, opcode):
             copy_and_check(initiator, target, opcode, region, length)
         return host.total("helped_bytes")
 
-    wait_until(helped, "help", timeout=120)
+    for _ in range(3):  # by then both ends have mapped what they can
+        helped()
+    before = host.total("helped_bytes")
+    wait_until(lambda: helped() > before, "help", timeout=120)
     for length in 256 << 10, (256 << 10) + 1, 2 * MIB - 1:
         copy_and_check(initiator, target, opcode, region, length)
     assert host.total("helped_bytes") < host.total("direct_bytes") / 2
@@ -80,6 +83,8 @@ def frozen(process):
     mounts = [line.split() for line in Path("/proc/mounts").read_text().splitlines()]
     root = next((Path(mount[1]) for mount in mounts if mount[2] == "cgroup2"), None)
     own = Path("/proc/self/cgroup").read_text().partition("0::/")[2].strip()
+    if not Path(f"/proc/{process.pid}/wchan").exists():
+        pytest.skip("the kernel does not show where a thread waits")
     if not root or not os.access(root / own / "cgroup.procs", os.W_OK):
         pytest.skip("it takes a cgroup v2 that this user may write to")
     group = root / own / f"uhca-test-{process.pid}"
@@ -129,9 +134,21 @@ def test_deregistering_ends_the_help_too(host, options, opcode):
     target.fill(key)
     start_helped_stream(host, initiator, opcode, target.register(0, 8 * MIB), key)
     target.deregister()
-    target.fill(next(PATTERN_KEYS))
+    if opcode == Opcode.READ:
+        target.fill(next(PATTERN_KEYS))
     assert initiator.end_of_stream() == Status.REM_ACCESS_ERR
     assert not target.changed()
+
+
+@each_way
+@each(Opcode.WRITE, Opcode.READ)
+def test_a_stream_ends_when_its_helper_is_killed(host, options, opcode):
+    initiator, target = connected(host, options, options)
+    key = next(PATTERN_KEYS)
+    target.fill(key)
+    start_helped_stream(host, initiator, opcode, target.register(0, 8 * MIB), key)
+    target.process.kill()
+    assert initiator.end_of_stream() == Status.RETRY_EXC_ERR
 
 
 @pytest.mark.parametrize("ends", [(NO_HELP, []), ([], NO_HELP)], ids=["initiator", "target"])

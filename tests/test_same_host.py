@@ -1,4 +1,4 @@
-"""What one host promises: no help from the target, no stray byte, and no waiting for the dead."""
+"""What one host promises: no need of the target, no stray byte, and no waiting for the dead."""
 
 import re
 import time
@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from harness import run_pair, wait_until
-from harness.puppet import REMOTE_ACCESS, Access, Event, Opcode, Puppet, State, Status
+from harness.puppet import REMOTE_ACCESS, Access, Event, Opcode, Puppet, Region, State, Status
 
 MIB = 1 << 20
 PORT = 18515
@@ -57,12 +57,22 @@ def test_a_stopped_peer_causes_no_retry_error(same_host, opcode):
     assert target.changed()
 
 
-def test_an_unsignaled_send_is_acknowledged_with_no_timer(same_host):
+def test_a_write_follows_an_unsignaled_send_with_no_timer(same_host):
     initiator, target = connected(same_host, timeout=0)
     region = target.register(0, MIB)
     target.post_receive(MIB)
+    target.process.stop()
     initiator.post_unsignaled(Opcode.SEND, 8, region)
-    assert initiator.perform(Opcode.WRITE, 8, region) == target.completion() == Status.SUCCESS
+    initiator.post(Opcode.WRITE, 8, region)
+    target.process.resume()
+    assert initiator.completion() == target.completion() == Status.SUCCESS
+
+
+def test_an_unsignaled_send_is_acknowledged_all_the_same(host):
+    initiator, target = connected(host, timeout=0)
+    target.post_receive(MIB)
+    initiator.post_unsignaled(Opcode.SEND, 8, Region(0, 0))
+    wait_until(lambda: host.status_of(initiator.process)["counters"]["packets_received"], "an ACK")
 
 
 def test_hundreds_of_qps_all_get_their_turn_at_a_full_ring(same_host):

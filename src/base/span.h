@@ -46,7 +46,7 @@ static ALWAYS_INLINE void copy_payload(uint8_t *to, const uint8_t *from, uint32_
     if (length >= 8 && length <= 16) {
         memcpy(to, from, 8);
         memcpy(to + length - 8, from + length - 8, 8);
-    } else {
+    } else if (length) {
         memcpy(to, from, length);
     }
 }

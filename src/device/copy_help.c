@@ -15,7 +15,7 @@ enum {
     PIECES_PER_TRIES = 64,
 };
 
-// Longer than the longest part takes. After it, the target is suspected of having stopped.
+// Longer than a part usually takes. After it, the target is suspected of having stopped.
 #define PATIENCE (300 * MICROSECOND)
 
 union terms {
@@ -127,10 +127,8 @@ uint32_t copy_help_settle(struct endpoint *endpoint, const struct help *help)
         await_helper(endpoint, offer);
 
     bool is_done = atomic_exchange(&offer->status, help->status) % OFFER_STATES == OFFER_DONE;
-    if (is_done) {
+    if (is_done)
         peer->unhelped = 0;
-        endpoint->transport.counters->helped_bytes += help->length;
-    }
     lock_release(&peer->offering);
     return is_done ? help->length : 0;
 }

@@ -142,6 +142,7 @@ struct piece {
     struct direct_place target;
     uint8_t *mapped; // where that lies in this process, or NULL
     uint32_t length;
+    uint32_t helped; // bytes behind those, that the target has copied
     enum shm_copy_way way;
     bool detours;
     struct span_list local;
@@ -197,17 +198,22 @@ static ssize_t copy_with_help(struct endpoint *endpoint, const struct send_reque
     ssize_t copied = announce_and_copy(endpoint, request, piece);
     uint32_t helped = copy_help_settle(endpoint, &help);
 
-    return copied == piece->length ? copied + helped : copied;
+    if (copied != piece->length)
+        return copied;
+    piece->helped = helped;
+    return copied + helped;
 }
 
-// And the same, for the next piece of the request.
-static ssize_t copy_piece(struct endpoint *endpoint, struct send_request *request, bool on_gpu)
+// And the same, for the next piece of the request. It also says how many the target has copied.
+static ssize_t copy_piece(struct endpoint *endpoint, struct send_request *request, bool on_gpu,
+                          uint32_t *helped)
 {
     const struct qp *qp = &endpoint->transport.qp;
     bool writes = !(request->traits & REQUEST_READS);
     struct piece piece;
 
     piece.target = (struct direct_place){0};
+    piece.helped = 0;
     piece.way = writes ? SHM_WRITE : SHM_READ;
     piece.length =
         min_u32(request->length - endpoint->copied, on_gpu ? GPU_DIRECT_PIECE : DIRECT_PIECE);
@@ -239,6 +245,7 @@ static ssize_t copy_piece(struct endpoint *endpoint, struct send_request *reques
         (uintptr_t)piece.mapped - endpoint->copied - request->remote_address;
     if (piece.mapped && copied > 0)
         endpoint->transport.counters->mapped_bytes += (uint64_t)copied;
+    *helped = piece.helped;
     return copied;
 }
 
@@ -287,10 +294,14 @@ enum direct_result direct_advance(struct endpoint *endpoint, uint32_t *moved)
     }
     if (!requester_is_settled(transport)) {
         direct_learn_progress(endpoint, progress_time());
-        return requester_is_settled(transport) ? DIRECT_ADVANCED : DIRECT_WAITS;
+        if (requester_is_settled(transport))
+            return DIRECT_ADVANCED;
+        // An ACK that was not asked for is slower than another look.
+        return transport->requester.since_ack_asked ? DIRECT_BUSY : DIRECT_WAITS;
     }
 
-    ssize_t copied = copy_piece(endpoint, request, on_gpu);
+    uint32_t helped = 0;
+    ssize_t copied = copy_piece(endpoint, request, on_gpu, &helped);
 
     if (unlikely(copied < 0)) {
         if (copied != -EINVAL && copied != -EFAULT && copied != -ESRCH && copied != -ENOMEM)
@@ -299,8 +310,9 @@ enum direct_result direct_advance(struct endpoint *endpoint, uint32_t *moved)
         requester_shortcut_declined(transport);
         return DIRECT_ADVANCED;
     }
-    *moved = (uint32_t)copied;
-    endpoint->copied += *moved;
+    *moved = (uint32_t)copied - helped;
+    endpoint->copied += (uint32_t)copied;
+    transport->counters->helped_bytes += helped;
     if (endpoint->copied < request->length)
         return copied ? DIRECT_ADVANCED : DIRECT_BUSY;
     endpoint->copied = 0;

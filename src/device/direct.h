@@ -24,7 +24,7 @@ enum direct_result {
     DIRECT_BUSY,     // try again soon
 };
 
-// Works on the request that the requester offers.
+// Works on the request that the requester offers, and says how many bytes this thread has moved.
 enum direct_result direct_advance(struct endpoint *endpoint, uint32_t *moved);
 
 // The same for the usual short WRITE to a mapped region. Returns false if it has done nothing.
