@@ -66,8 +66,8 @@ def on_tcp(network, stage, stack):
     return Site(hosts, patience=0.5, longest_calm=0.15)
 
 
-def on_fabric(machine):
-    fabric = Fabric(machine, "star:hosts=2", link="ib", rate="10G")
+def on_fabric(machine, link):
+    fabric = Fabric(machine, "star:hosts=2", link=link, rate="10G")
     # Its clock stands still while a worker is stopped, and timeouts follow that clock.
     return Site([fabric.host(0), fabric.host(1)], patience=0, longest_calm=0.3, fabric=fabric)
 
@@ -81,10 +81,14 @@ def site(request, network, stage):
             yield Site([network.host(*FAULTS)], COMMANDS)
         elif request.param == "share-pages":
             yield Site([network.host()], [SHARING, SHARING, *COMMANDS])
+        elif request.param == "one-host-ib":
+            yield Site([network.host("--link", "ib")], COMMANDS)
+        elif request.param == "one-host-iwarp":
+            yield Site([network.host("--link", "iwarp")], patience=0.5)
         elif request.param == "iwarp":
             yield on_tcp(network, stage, stack)
-        elif request.param == "ib-fabric":
-            yield on_fabric(network.host(*FABRIC_FAULTS))
+        elif request.param.endswith("-fabric"):
+            yield on_fabric(network.host(*FABRIC_FAULTS), request.param.removesuffix("-fabric"))
         else:
             yield on_wire(LINKS[request.param].two_hosts(network, *FAULTS, mtu=4200))
 
@@ -279,7 +283,8 @@ def in_full_tier(name, seconds):
     return pytest.param(name, seconds, marks=pytest.mark.full)
 
 
-OTHER_SITES = ["one-host-faults", "share-pages", "udp", "roce-v1", "iwarp", "ib-fabric",
+OTHER_SITES = ["one-host-faults", "share-pages", "one-host-ib", "one-host-iwarp", "udp", "roce-v1",
+               "iwarp", "ib-fabric", "roce-fabric",
                *(["xdp", "roce-v1-xdp"] if os.environ.get("SOAK_XDP") == "1" else [])]
 
 

@@ -16,10 +16,10 @@ SEED = os.environ.get("MODEL_SEED") or 1
 STEPS = int(os.environ.get("MODEL_STEPS") or 2000)
 
 
-def run_model(server, client):
-    for side in run_pair(server, client, "verbs_model", SEED, STEPS, timeout=60 + STEPS / 50):
+def run_model(server, client, program="verbs_model", steps=STEPS):
+    for side in run_pair(server, client, program, SEED, steps, timeout=60 + STEPS / 50):
         succeeded, failed = map(int, re.findall(r"\d+", side.stdout))
-        assert succeeded > STEPS / 10 and failed > STEPS / 50
+        assert succeeded > steps / 10 and failed > steps / 50
 
 
 def test_on_one_host(same_host):
@@ -37,12 +37,18 @@ def test_on_shared_pages(network):
     run_model(host, host)
 
 
+@pytest.mark.parametrize("options", [[], ["--share-pages"]], ids=["private", "shared"])
+def test_with_long_transfers(network, options):
+    host = network.host(*options)
+    run_model(host, host, "verbs_model_large", STEPS // 4)
+
+
 @on_links(*LINKS)
 def test_between_hosts(network, link):
     run_model(*link.two_hosts(network))
 
 
-@pytest.mark.parametrize("kind", ["roce", "ib"])
+@pytest.mark.parametrize("kind", ["roce", "roce-v1", "ib"])
 def test_on_a_fabric(host, kind):
     fabric = Fabric(host, "star:hosts=2", link=kind)
     run_model(fabric.host(0), fabric.host(1))

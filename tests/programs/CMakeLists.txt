@@ -20,6 +20,11 @@ foreach(source ${sources})
   target_sources(${name} PRIVATE ${source})
 endforeach()
 
+get_target_property(model_sources verbs_model SOURCES)
+add_executable(verbs_model_large ${model_sources})
+target_link_libraries(verbs_model_large PRIVATE program_support)
+target_compile_definitions(verbs_model_large PRIVATE ARENA_KIB=8192)
+
 target_link_libraries(without_cma PRIVATE PkgConfig::SECCOMP)
 target_link_libraries(without_netlink PRIVATE PkgConfig::SECCOMP)
 target_link_libraries(umad_rules PRIVATE ibumad)

@@ -5,9 +5,13 @@
 #include <infiniband/verbs.h>
 #include <stdbool.h>
 
+#ifndef ARENA_KIB
+#define ARENA_KIB 48
+#endif
+
 enum {
     SIDES = 2,
-    ARENA_SIZE = 48 * 1024,
+    ARENA_SIZE = ARENA_KIB * 1024,
     REGIONS = 6,
     MAX_PIECES = 3,
     MAX_INLINE = 64,
