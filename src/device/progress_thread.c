@@ -32,12 +32,14 @@ enum { VIGILANCE = 8 };
 // After so many, the thread has probably taken the CPU of one that was reading the link.
 enum { VAIN_CALLS = 2 };
 enum { STREAM_PACKETS = 8 }; // without a rest
+enum { SPINNING_NAPS = 4 };  // in a row, which show a program that does not wait for events
 
 struct shift {
     struct device *device;
     bool program_polls;
     uint64_t polling_judged_at;
     unsigned vigilance;
+    unsigned naps;     // rests since it last found a CQ armed
     unsigned streamed; // packets since it last ran out of work
     uint64_t retry_after;
     unsigned vain_calls; // times in a row that a link had packets, and yet gave it none
@@ -110,8 +112,9 @@ static bool work(struct shift *shift, bool *more)
         else if (!last_work || shift->program_polls || progress->armed_cqs > 0 || progress_clock ||
                  now - last_work > (shift->streamed == STREAM_PACKETS ? STREAM_LINGER : LINGER))
             break;
-        // A program that polls may have lost its CPU to this thread, and has receives to post.
-        if (!*more || (shift->program_polls && !progress_clock))
+        // A program that spins on its CQ may have lost its CPU to this thread, and has receives to
+        // post. One that sleeps for events does better with whole batches.
+        if (!*more || (shift->program_polls && shift->naps == SPINNING_NAPS && !progress_clock))
             sched_yield();
         if (now - began > NAP && *more)
             return true;
@@ -142,6 +145,7 @@ static uint64_t prepare_to_rest(struct shift *shift, uint64_t now)
     struct progress *progress = &shift->device->progress;
     uint64_t until = shift->program_polls ? now + NAP : NEVER;
 
+    shift->naps = progress->armed_cqs > 0 ? 0 : min_u32(shift->naps + 1, SPINNING_NAPS);
     if (shift->program_polls && !shift->vigilance) {
         progress->state = THREAD_NAPPING;
         // A paced QP always has a timer that is about to go off.
