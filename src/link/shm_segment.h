@@ -98,9 +98,13 @@ static inline uint32_t shm_rings_used(const struct shm_segment *segment)
 
 // The slots are used in a scattered order, or the receiver's CPU would guess the next ones and keep
 // pulling them away from the sender. A polynomial of this form permutes any power of two.
+// It does so within blocks that double in size, so that a ring with little use takes few pages.
 static inline uint32_t shm_slot_index(uint32_t position)
 {
-    return position * (2 * position + 37) % SHM_SLOTS;
+    uint32_t place = position % SHM_SLOTS;
+    uint32_t in_block = (1U << (31 - __builtin_clz(place | 32))) - 1;
+
+    return (place & ~in_block) | (place * (2 * place + 37) & in_block);
 }
 
 static inline uint64_t shm_position(uint32_t slots, uint32_t bulk)
